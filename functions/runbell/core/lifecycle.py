@@ -289,6 +289,9 @@ def _measured(d: Draft, news: o.Measured) -> None:
     if news.latest and (news.latest, news.step) != (job.metrics, job.metrics_step):
         job.metrics, job.metrics_step = news.latest, news.step
         d.emit(event.METRICS, step=news.step)
+    if news.warning and "metric" not in attempt.warned:
+        attempt.warned += ("metric",)
+        d.warn("metric", news.warning)
     if news.verdict:
         ask_to_end(d, news.verdict)
 

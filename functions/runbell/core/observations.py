@@ -65,6 +65,8 @@ class Measured:
     rule: EarlyStopping | None
     verdict: Ending | None
     """What that rule makes of the curves."""
+    warning: str | None = None
+    """Why the rule cannot act, such as a metric that is not among those reported."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,6 +33,16 @@ class Scope(NamedTuple):
         return "/".join(self)
 
 
+class FailedTask(NamedTuple):
+    """The step that made a pipeline fail."""
+
+    name: str
+    error: str
+    error_code: int = 0
+    remote_name: str | None = None
+    """The custom job that ran it, whose log has the traceback."""
+
+
 @dataclass(slots=True)
 class Remote:
     name: str
@@ -43,6 +53,9 @@ class Remote:
     ended_at: Instant | None = None
     error: str = ""
     """Long and untrusted: it may quote whatever the job printed."""
+    error_code: int = 0
+    """A gRPC status code, or 0 if the backend gave none."""
+    failed_task: FailedTask | None = None
     deployment: str | None = None
     token: str | None = None
     """These two are marks that Runbell put on the job, if it made it."""

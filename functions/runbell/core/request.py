@@ -16,6 +16,7 @@ MAX_REQUEST_BYTES = 256 * 1024
 FAILURE_CAUSES = (
     "user_code",
     "out_of_memory",
+    "out_of_disk",
     "stockout",
     "preempted",
     "quota",
