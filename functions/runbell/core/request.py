@@ -93,6 +93,8 @@ class Placement(Model):
     """As `NVIDIA_L4:1`, for one replica of the first pool."""
     accelerators: int = 0
     """Over all pools and replicas."""
+    strategy: str | None = None
+    """SPOT or FLEX_START. None is STANDARD."""
     output: str | None = None
     timeout: Seconds | None = None
     """The backend's own cap on running time, if the body sets one."""

@@ -36,9 +36,16 @@ def placement_of(kind: Kind, location: str, body: Body) -> Placement:
         machine=_text(_at(machine, "machineType")),
         accelerator=f"{model}:{count}" if model and count else None,
         accelerators=sum(map(_accelerators, pools)),
+        strategy=_strategy(spec, pools[0]),
         output=next(filter(None, outputs), None),
         timeout=_seconds(_at(spec, "scheduling", "timeout")),
     )
+
+
+def _strategy(spec: Any, pool: Any) -> str | None:
+    """A batch job has no scheduling, and asks for Spot machines in its resources."""
+    strategy = "SPOT" if _at(pool, "spot") is True else _at(spec, "scheduling", "strategy")
+    return {"SPOT": "SPOT", "LOW_COST": "SPOT", "FLEX_START": "FLEX_START"}.get(str(strategy))
 
 
 def _accelerators(pool: Any) -> int:
