@@ -119,6 +119,10 @@ class Throttled(Unavailable):
     """The call was turned away for now, by a rate limit or a stale credential, and had no effect."""
 
 
+class ListCutShort(Unavailable):
+    """A list was given up before its end. What it yielded is true, and says nothing of the rest."""
+
+
 class Refused(Exception):
     """The backend will not do this, and did nothing."""
 
