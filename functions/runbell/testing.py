@@ -9,7 +9,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -20,6 +20,7 @@ from runbell.adapters.vertex_calls import sdk
 from runbell.client import Client
 from runbell.core.duration import parse_duration
 from runbell.emulator import Fault, Outcome
+from runbell.emulator.endings import PREEMPTED_TEXT
 from runbell.handlers import poll
 from runbell.local import common
 from runbell.local.http import serving
@@ -90,6 +91,9 @@ class LocalRunbell:
     ) -> None:
         """Decides what later jobs do: all, or those with this name and location. The last match wins."""
         outcome = Outcome(ending, queued=_seconds(queued), running=_seconds(running), logs=logs)
+        if ending == "preempted" and outcome.queued < _TICK:
+            # Such a job may end between two ticks with a start time that hides its run, like a stockout.
+            outcome = replace(outcome, error=PREEMPTED_TEXT)
         self._world.emulator.script(outcome, name=name, location=location, times=times)
 
     @contextmanager

@@ -132,6 +132,7 @@ def test_an_unscripted_job_queues_runs_and_succeeds(api, clock):
     [
         ("failed", "FAILED", "exited with a non-zero status of 1. Termination reason:"),
         ("out_of_memory", "FAILED", "Replicas low on memory"),
+        ("out_of_disk", "FAILED", "Replicas low on disk"),
         ("stockout", "FAILED", "Resources are insufficient in region: us-central1"),
         ("preempted", "FAILED", "STOCKOUT"),
         ("internal", "FAILED", "Internal error occurred for the current attempt"),

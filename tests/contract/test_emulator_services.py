@@ -141,5 +141,9 @@ def test_pipelines_have_their_own_states_filters_and_log_resource(emu, pipelines
     with pytest.raises(exceptions.BadRequest):
         ids('state="JOB_STATE_FAILED"')
     about = 'resource.type="aiplatform.googleapis.com/PipelineJob" resource.labels.pipeline_job_id="live"'
-    assert "hello" in texts(Rest(emu.url).logs(filter=about))
+    events = Rest(emu.url).logs(filter=about).json()["entries"]
+    assert [event["jsonPayload"]["state"] for event in events] == [
+        "PIPELINE_STATE_PENDING",
+        "PIPELINE_STATE_RUNNING",
+    ]
     assert texts(Rest(emu.url).logs(filter='resource.labels.job_id="live"')) == []

@@ -61,3 +61,18 @@ def test_a_patched_experiment_outlives_the_emulator(tmp_path):
         result(emu, "PATCH", f"/{name}", json=JOB | {"environment": {"image": "new"}})
     with Emulator(tmp_path) as emu:
         assert result(emu, "GET", f"/{name}")["spec"]["environment"] == {"image": "new"}
+
+
+def test_an_invalid_spec_is_an_enveloped_500_and_on_patch_a_409(emu):
+    name = result(emu, "POST", json=JOB)["experimentId"]
+    bad = JOB | {"spec": {"Conductor": {"replicas": 1}}}
+    replies = [call(emu, "POST", json=bad), call(emu, "PATCH", f"/{name}", json=bad)]
+    assert [(reply.status_code, reply.json()["code"]) for reply in replies] == [(500, 500), (409, 409)]
+    assert all("Conductor" in reply.json()["message"] for reply in replies)
+
+
+def test_the_server_adds_its_variables_to_a_new_experiment_only(emu):
+    made = result(emu, "POST", json=JOB)
+    assert made["spec"]["meta"]["envVars"]["JOB_ID"] == made["experimentId"]
+    patched = result(emu, "PATCH", f"/{made['experimentId']}", json=JOB)
+    assert "JOB_ID" not in patched["spec"]["meta"]["envVars"]

@@ -86,3 +86,17 @@ def test_a_marker_gives_settings_such_as_channels(request):
         local.publish({"name": "churn", "job": JOB})
         local.advance()
     assert "churn succeeded" in chat.posts["slack"][0]["text"]
+
+
+def test_the_default_staging_bucket_serves_every_region(local_runbell):
+    for location in ("us-central1", "us-east4"):
+        local_runbell.publish({"location": location, "job": JOB})
+    local_runbell.advance()
+    assert kinds(local_runbell).count("succeeded") == 2
+
+
+def test_a_spot_job_that_is_preempted_between_two_ticks_is_reported_so(local_runbell):
+    local_runbell.script("preempted")
+    local_runbell.publish({"job": JOB | {"strategy": "spot"}})
+    local_runbell.advance()
+    assert local_runbell.events[-1]["job"]["cause"] == "preempted"

@@ -32,10 +32,10 @@ def until(condition):
 
 
 class Rest:
-    def __init__(self, url, project="acme", location="us-central1"):
+    def __init__(self, url, project="acme", location="us-central1", collection="customJobs"):
         self.url = url
         self.project = project
-        self.collection = f"projects/{project}/locations/{location}/customJobs"
+        self.collection = f"projects/{project}/locations/{location}/{collection}"
 
     def call(self, method, path, **options):
         return requests.request(method, f"{self.url}/{path}", timeout=30, **options)
@@ -68,7 +68,8 @@ class Rest:
         return self.call("GET", f"v1/{self.collection}", params=params)
 
     def names(self, **params):
-        return [job["displayName"] for job in self.list(**params).json().get("customJobs", [])]
+        jobs = self.list(**params).json().get(job_id(self.collection), [])
+        return [job["displayName"] for job in jobs]
 
     def logs(self, **query):
         return self.call(

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from runbell.emulator.emulator import Emulator
 from runbell.emulator.errors import ApiError, Json
 from runbell.emulator.faults import Fault
 from runbell.emulator.outcomes import Outcome
 from runbell.emulator.routing import Request, Route
+from runbell.emulator.switches import Switches
 from runbell.emulator.world import World
 
 
@@ -18,6 +20,7 @@ class ControlledEmulator(Emulator):
             ("POST", "script", lambda outcome, **where: self.script(Outcome(**outcome), **where)),
             ("POST", "fail", lambda **fault: self.fail(Fault(**fault))),
             ("POST", "heal", self.heal),
+            ("POST", "switch", self._switch),
             ("POST", "add", self._add_many),
             ("POST", "set_state", self._set_states),
             ("GET", "calls", lambda: dict(self.calls)),
@@ -26,6 +29,10 @@ class ControlledEmulator(Emulator):
             Route(method, re.compile(f"/emulator/{name}"), partial(_act, action))
             for method, name, action in actions
         ]
+
+    def _switch(self, **values: Any) -> None:
+        Switches(**values)  # Refuses a name that is no switch.
+        vars(self).update(values)
 
     def _add_many(
         self, project: str, location: str, jobs: list[Json], count: int = 1, kind: str = "custom"

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from runbell.emulator import enums, outcomes, wire
+from runbell.emulator import endings, enums, outcomes, wire
 from runbell.emulator.database import Database, Line
 from runbell.emulator.errors import ApiError, Json
 from runbell.emulator.faults import Fault, Faults, Quotas
@@ -18,15 +18,17 @@ from runbell.emulator.job import PRIMARY, Step
 from runbell.emulator.kinds import VERTEX_KINDS
 from runbell.emulator.logs import Logging
 from runbell.emulator.metadata import Metadata
+from runbell.emulator.rendering import render
 from runbell.emulator.routing import Reply, Request, Route
 from runbell.emulator.server import DropConnection, Server
 from runbell.emulator.storage import Storage
 from runbell.emulator.submarine import Submarine
+from runbell.emulator.switches import Switches
 from runbell.emulator.vertex import Vertex
 from runbell.emulator.world import World
 
 
-class Emulator:
+class Emulator(Switches):
     """Vertex AI and its neighbours on a loopback port. A job's `name` may also be its bare id."""
 
     def __init__(
@@ -36,10 +38,7 @@ class Emulator:
         port: int = 0,
         quotas: bool | Mapping[str, int] = True,
     ) -> None:
-        self.list_lag = 0.0
-        self.empty_log_pages = 0
-        self.submarine_token: str | None = None
-        self.submarine_pods = True
+        super().__init__()
         self.calls: Counter[str] = Counter()
         self._data_dir = None if data_dir is None else Path(data_dir)
         self._clock = clock
@@ -121,7 +120,7 @@ class Emulator:
 
     def jobs(self) -> list[Json]:
         with self._present() as world:
-            return [copy.deepcopy(job.render()) for job in world.jobs.values()]
+            return [copy.deepcopy(render(job, self)) for job in world.jobs.values()]
 
     def add(self, project: str, location: str, body: Json, kind: str = "custom") -> Json:
         """Create a job as someone else would have, free of faults and quotas."""
@@ -130,7 +129,7 @@ class Emulator:
         with self._present() as world:
             job = world.create(VERTEX_KINDS[kind], project, location, body)
             world.advance()
-            return copy.deepcopy(job.render())
+            return copy.deepcopy(render(job, self))
 
     def set_state(self, name: str, state: str | int, error: str | Json | None = None) -> None:
         """Put a job in a state, known or not, in place of whatever was going to happen to it."""
@@ -140,9 +139,9 @@ class Emulator:
             state = state.replace("PIPELINE_STATE_", "JOB_STATE_")
         cancelled = state == enums.CANCELLED
         if error is None:
-            error = outcomes.CANCELLED_ERROR if cancelled else ""
+            error = endings.CANCELLED_ERROR if cancelled else ""
         with self._present() as world:
-            step = Step(world.now, state, outcomes.as_status(error, 1 if cancelled else 3))
+            step = Step(world.now, state, endings.as_status(error, 1 if cancelled else 3))
             world.set_future(world.find(name), [step])
 
     def log(self, name: str, text: str, replica: str = PRIMARY, late: float = 0.0) -> None:
@@ -168,19 +167,13 @@ class Emulator:
 
     def _routes(self, world: World) -> list[Route]:
         services = (
-            Vertex(world, lambda: self.list_lag),
-            Logging(world, self._take_empty_log_page),
+            Vertex(world, self),
+            Logging(world, self),
             self._storage,
             Metadata(world),
-            Submarine(world, lambda: self.submarine_token, lambda: self.submarine_pods),
+            Submarine(world, self),
         )
         return [route for service in services for route in service.routes()]
-
-    def _take_empty_log_page(self) -> bool:
-        if self.empty_log_pages <= 0:
-            return False
-        self.empty_log_pages -= 1
-        return True
 
     @contextmanager
     def _present(self) -> Iterator[World]:

@@ -27,13 +27,18 @@ _TYPE_NAMES: dict[type, str] = {dict: "an object", list: "an array", str: "a str
 
 
 class ApiError(Exception):
-    def __init__(self, code: int, message: str, status: str | None = None) -> None:
+    def __init__(self, code: int, message: str, status: str | None = None, reason: str | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.status = status or _STATUS_NAMES.get(code, "UNKNOWN")
+        self.reason = reason
 
     def body(self) -> Json:
-        return {"error": {"code": self.code, "message": str(self), "status": self.status}}
+        error: Json = {"code": self.code, "message": str(self), "status": self.status}
+        if self.reason:
+            info = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "domain": "googleapis.com"}
+            error["details"] = [info | {"reason": self.reason}]
+        return {"error": error}
 
 
 def invalid_field(field: str, problem: str) -> ApiError:

@@ -5,8 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from runbell.emulator.endings import QUOTA_TEXT
 from runbell.emulator.errors import ApiError
-from runbell.emulator.outcomes import QUOTA_TEXT
 from runbell.emulator.wire import SECOND, project_number
 
 CALLS = ("create", "get", "list", "cancel", "delete", "patch", "logs", "storage", "metadata")
@@ -55,6 +55,8 @@ class Fault:
     hang: float = 0.0  # Real seconds before the answer.
     reset: bool = False  # Drop the connection in place of an answer.
     location: str | None = None
+    status_name: str | None = None  # In place of the usual one for the status, such as INVALID_ARGUMENT.
+    reason: str | None = None  # Sent in the error's details.
 
     def __post_init__(self) -> None:
         if self.call not in (*CALLS, "any"):
@@ -76,6 +78,24 @@ class Fault:
         """The 429 of a per-minute quota."""
         return cls(call, 429, times=times, location=location)
 
+    @classmethod
+    def service_agents(cls, *, times: int | None = 1, location: str | None = None) -> "Fault":
+        """The 400 that a project can get for some minutes after Vertex AI is enabled."""
+        text = (
+            "Service agents are being provisioned. Service agents are needed to read the Cloud Storage "
+            "file provided. So please try again in a few minutes."
+        )
+        return cls("create", 400, text, times, location=location, status_name="FAILED_PRECONDITION")
+
+    @classmethod
+    def quota_project(cls, call: str = "any", *, times: int | None = None) -> "Fault":
+        """The 403 for a user's own credentials that name no project to count calls against. Lasts."""
+        text = (
+            "Your application is authenticating by using local Application Default Credentials. "
+            "The aiplatform.googleapis.com API requires a quota project, which is not set by default."
+        )
+        return cls(call, 403, text, times, reason="SERVICE_DISABLED")
+
     def error(self, call: str, collection: str) -> ApiError:
         status = self.status or 503
         permission = _PERMISSIONS.get(call, f"aiplatform.{collection}.{call}")
@@ -83,7 +103,8 @@ class Fault:
             403: f"Permission '{permission}' denied on resource (or it may not exist).",
             429: _rate_limit_text(quota_of(call)),
         }
-        return ApiError(status, self.message or texts.get(status, "The request failed."))
+        text = self.message or texts.get(status, "The request failed.")
+        return ApiError(status, text, self.status_name, self.reason)
 
 
 class Faults:

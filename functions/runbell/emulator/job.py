@@ -4,17 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from runbell.emulator import enums, trials, wire
+from runbell.emulator import enums, wire
 from runbell.emulator.errors import Json
-from runbell.emulator.kinds import KINDS, TUNING, Kind
+from runbell.emulator.kinds import KINDS, Kind
 
 PRIMARY = "workerpool0-0"
+QUEUED_AFTER = wire.nanos(0.15)
+PENDING_AGAIN_AFTER = wire.nanos(2)
 
 
 class Step(NamedTuple):
     at: int
     state: str | int
     error: Json | None = None
+    task_error: Json | None = None  # Why a pipeline's task failed, which its own error does not say.
 
 
 @dataclass(slots=True)
@@ -33,6 +36,7 @@ class Job:
     output_read: int | None = None  # Bytes taken from a local process; None unless one is being followed.
     output_at: int = 0  # Time of the last line taken from it, so that the next is never earlier.
     chosen_id: str | None = None  # Shown in place of `id`, which alone is unique across regions.
+    task: str = "train"  # The name of a pipeline's task.
 
     @property
     def kind(self) -> Kind:
@@ -114,23 +118,6 @@ class Job:
         for number, (offset, text) in enumerate(self.scripted_lines):
             if ended is None or started + offset <= ended:
                 yield number, started + offset, text
-
-    def render(self) -> Json:
-        times = {
-            "createTime": self.created,
-            "startTime": self.started,
-            "endTime": self.ended if self.state in enums.WITH_END_TIME else None,
-            "updateTime": self.updated,
-        }
-        job = {"name": self.name, **self.body}
-        job |= {key: wire.format_time(at) for key, at in times.items() if at is not None}
-        if self.state != enums.UNSPECIFIED:
-            job["state"] = self.kind.shown_state(self.state)
-        if self.kind is TUNING and self.started is not None:
-            job["trials"] = trials.render(self.body, self.state)
-        if error := self.steps[self.reached].error:
-            job["error"] = error
-        return job
 
 
 def parent(project: str, location: str, collection: str) -> str:

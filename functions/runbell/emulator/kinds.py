@@ -27,7 +27,9 @@ class Kind:
     user_maps: frozenset[str] = frozenset({"labels"})
     spec_field: str | None = None  # Where its CustomJobSpec is, if it has one.
     output_fields: frozenset[str] = frozenset()
-    log_resource: tuple[str, str] = ("ml_job", "job_id")  # Its type, and the label that holds the id.
+    log_resource: tuple[str, str] | None = ("ml_job", "job_id")  # Its type, and the label that holds the id.
+    shows_wait: bool = True  # If not, it is RUNNING at once, while it still waits for machines.
+    listed_by_update: bool = False
     state_prefix: str = "JOB_STATE_"
     coarse: bool = False  # It has no EXPIRED or PARTIALLY_SUCCEEDED, and fails in their place.
     id_parameter: str | None = None  # Set if the caller may choose the id. It then needs no display name.
@@ -167,7 +169,9 @@ BATCH = Kind(
     output_fields=frozenset(
         {"modelVersionId", "outputInfo", "partialFailures", "resourcesConsumed", "completionStats"}
     ),
-    log_resource=("aiplatform.googleapis.com/BatchPredictionJob", "job_id"),
+    log_resource=None,
+    shows_wait=False,
+    listed_by_update=True,
 )
 
 PIPELINE = Kind(
@@ -179,7 +183,7 @@ PIPELINE = Kind(
     ),
     check=validation.check_pipeline,
     filter_fields=lambda name: _PIPELINE_FILTER.get(name) or job_filter_field(name),
-    enum_paths={"state": enums.PIPELINE_STATE},
+    enum_paths={"state": enums.PIPELINE_STATE, "jobDetail.taskDetails.state": enums.TASK_STATE},
     user_maps=frozenset({"labels", "pipelineSpec", "parameters", "parameterValues", "inputArtifacts"}),
     output_fields=frozenset({"jobDetail", "templateMetadata", "scheduleName"}),
     log_resource=("aiplatform.googleapis.com/PipelineJob", "pipeline_job_id"),
@@ -198,6 +202,7 @@ SUBMARINE = Kind(
     filter_fields=job_filter_field,
     enum_paths={},
     user_maps=frozenset({"experiment"}),
+    log_resource=None,
     coarse=True,
 )
 

@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -10,8 +10,9 @@ from runbell.emulator import enums, filters, wire
 from runbell.emulator.database import Line
 from runbell.emulator.errors import Json, expect, invalid_field
 from runbell.emulator.job import PRIMARY, Job
-from runbell.emulator.kinds import SUBMARINE
+from runbell.emulator.kinds import PIPELINE
 from runbell.emulator.routing import Request, Route
+from runbell.emulator.switches import Switches
 from runbell.emulator.world import World
 
 _ID_LABELS = ("job_id", "pipeline_job_id")
@@ -38,12 +39,16 @@ def _severity(text: str) -> int:
     return _SEVERITIES.index(text.upper())
 
 
+def _resource(job: Job) -> tuple[str, str]:
+    return job.kind.log_resource or ("", "")
+
+
 def _id_label(job: Job, label: str) -> str | None:
-    return job.public_id if job.kind.log_resource[1] == label else None
+    return job.public_id if _resource(job)[1] == label else None
 
 
 _FIELDS = {
-    "resource.type": filters.Field(lambda entry: entry.job.kind.log_resource[0]),
+    "resource.type": filters.Field(lambda entry: _resource(entry.job)[0]),
     "resource.labels.job_id": filters.Field(lambda entry: _id_label(entry.job, "job_id")),
     "resource.labels.pipeline_job_id": filters.Field(lambda entry: _id_label(entry.job, "pipeline_job_id")),
     "resource.labels.location": filters.Field(lambda entry: entry.job.location),
@@ -56,9 +61,9 @@ _FIELDS = {
 
 
 class Logging:
-    def __init__(self, world: World, answer_empty: Callable[[], bool]) -> None:
+    def __init__(self, world: World, switches: Switches) -> None:
         self._world = world
-        self._answer_empty = answer_empty
+        self._switches = switches
 
     def routes(self) -> list[Route]:
         return [Route("POST", re.compile("/v2/entries:list"), self._list, "logs", _project)]
@@ -77,10 +82,11 @@ class Logging:
         after = (wire.FOREVER if descending else -1, "")
         if "pageToken" in body:
             after = tuple(wire.page_position(listing, body["pageToken"]))
-        if self._answer_empty():
+        if self._switches.empty_log_pages > 0:
+            self._switches.empty_log_pages -= 1
             return {"nextPageToken": wire.page_token(listing, after)}
 
-        jobs = (job for job in self._candidates(wanted) if job.kind is not SUBMARINE)
+        jobs = (job for job in self._candidates(wanted) if job.kind.log_resource)
         streams = [
             self._entries(job, wanted, after, descending) for job in jobs if job.project_number == project
         ]
@@ -94,21 +100,26 @@ class Logging:
         required = filters.required(wanted)
         for label in _ID_LABELS:
             if ids := required.get(f"resource.labels.{label}"):
-                return [job for job_id in ids for job in self._world.named.get(job_id, {}).values()]
-        return self._world.jobs.values()
+                named = [job for job_id in ids for job in self._world.named.get(job_id, {}).values()]
+                return named + self._world.task_jobs(ids)
+        return [*self._world.jobs.values(), *self._world.task_jobs(self._world.pipelines)]
 
     def _entries(
         self, job: Job, wanted: filters.Filter, after: tuple[int, str], descending: bool
     ) -> Iterator[_Entry]:
-        rest = filters.given(wanted, f"resource.labels.{job.kind.log_resource[1]}", job.public_id)
+        rest = filters.given(wanted, f"resource.labels.{_resource(job)[1]}", job.public_id)
         if rest is False:
             return
         matches = filters.predicate(filters.All([]) if rest is True else rest)
         first, last = (0, after[0]) if descending else (after[0], wire.FOREVER)
-        rows = self._world.database.lines(job, first, last, descending)
-        stored = (_entry(job, "c", number, line) for number, line in rows)
-        derived = sorted([*_service_entries(job), *_scripted_entries(job)], reverse=descending)
-        for entry in heapq.merge(stored, derived, reverse=descending):
+        if job.kind is PIPELINE:  # What its program prints is in the log of its task's job.
+            entries: Iterable[_Entry] = sorted(_pipeline_entries(job), reverse=descending)
+        else:
+            rows = self._world.database.lines(job, first, last, descending)
+            stored = (_entry(job, "c", number, line) for number, line in rows)
+            derived = sorted([*_service_entries(job), *_scripted_entries(job)], reverse=descending)
+            entries = heapq.merge(stored, derived, reverse=descending)
+        for entry in entries:
             is_new = entry[:2] < after if descending else entry[:2] > after
             if is_new and entry.line.received <= self._world.now and matches(entry):
                 yield entry
@@ -133,12 +144,19 @@ def _entry(job: Job, rank: str, number: int, line: Line) -> _Entry:
 def _service_entries(job: Job) -> Iterator[_Entry]:
     before = None
     for number, step in enumerate([] if job.bare else job.past):
-        texts = [] if step.state == before else _SERVICE_LINES.get(step.state, [])
+        state = enums.PENDING if step.state == enums.QUEUED else step.state
+        texts = [] if state == before else _SERVICE_LINES.get(state, [])
         rank = "d" if step.state in enums.TERMINAL else "a"
         severity = "ERROR" if step.state == enums.FAILED else "INFO"
         for place, text in enumerate(texts):
             yield _entry(job, rank, number * 10 + place, Line(step.at, step.at, "service", severity, text))
-        before = step.state
+        before = state
+
+
+def _pipeline_entries(job: Job) -> Iterator[_Entry]:
+    for number, step in enumerate([] if job.bare else job.past):
+        state = str(job.kind.shown_state(step.state))
+        yield _entry(job, "e", number, Line(step.at, step.at, "service", "INFO", state))
 
 
 def _scripted_entries(job: Job) -> Iterator[_Entry]:
@@ -148,17 +166,22 @@ def _scripted_entries(job: Job) -> Iterator[_Entry]:
 
 def _render(entry: _Entry) -> Json:
     line, job = entry.line, entry.job
-    resource_type, id_label = job.kind.log_resource
-    payload = (
+    resource_type, id_label = _resource(job)
+    labels, log = {"project_id": job.project, id_label: job.public_id}, line.task
+    payload: Json = (
         {"textPayload": line.text} if line.task == "service" else {"jsonPayload": {"message": line.text}}
     )
+    if job.kind is PIPELINE:
+        log, payload = (
+            "aiplatform.googleapis.com%2Fpipeline_job_events",
+            {"jsonPayload": {"state": line.text}},
+        )
+    else:
+        labels["task_name"] = line.task
     return {
         "insertId": entry.insert_id,
-        "logName": f"projects/{job.project}/logs/{line.task}",
-        "resource": {
-            "type": resource_type,
-            "labels": {"project_id": job.project, id_label: job.public_id, "task_name": line.task},
-        },
+        "logName": f"projects/{job.project}/logs/{log}",
+        "resource": {"type": resource_type, "labels": labels},
         "timestamp": wire.format_time(line.at),
         "receiveTimestamp": wire.format_time(line.received),
         "severity": line.severity,

@@ -1,68 +1,14 @@
-"""How a simulated job goes, and the words in which Vertex AI reports each ending."""
+"""How a simulated job goes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from runbell.emulator import enums
+from runbell.emulator import enums, tasks
+from runbell.emulator.endings import CANCELLED_ERROR, ENDINGS, as_status, fails_in_task, usual_error
 from runbell.emulator.errors import Json, invalid_field
-from runbell.emulator.job import PRIMARY, Job, Step, pool_env
+from runbell.emulator.job import PENDING_AGAIN_AFTER, QUEUED_AFTER, Job, Step, pool_env
 from runbell.emulator.kinds import SUBMARINE
 from runbell.emulator.wire import FOREVER, nanos
-
-CANCELLED_ERROR = {"code": 1, "message": "CANCELED"}
-QUOTA_TEXT = (
-    "The following quota metrics exceed quota limits: aiplatform.googleapis.com/custom_model_training_"
-)
-_SEE_LOGS = (
-    "To find out more about why your job exited please check the logs: "
-    "https://console.cloud.google.com/logs/viewer?project={project}&resource=ml_job%2Fjob_id%2F{id}"
-)
-
-
-class _Ending(NamedTuple):
-    state: str
-    code: int = 0
-    text: str = ""
-    starts: bool = True
-
-
-_ENDINGS = {
-    "succeeded": _Ending(enums.SUCCEEDED),
-    "failed": _Ending(
-        enums.FAILED,
-        3,
-        "The replica {replica} exited with a non-zero status of {status}. Termination reason: {reason}. "
-        + _SEE_LOGS,
-    ),
-    "out_of_memory": _Ending(
-        enums.FAILED,
-        8,
-        "Replicas low on memory: workerpool0. Specify a machine with larger memory and try again.",
-    ),
-    "stockout": _Ending(
-        enums.FAILED,
-        14,
-        "Resources are insufficient in region: {location}. Please try a different region.",
-        starts=False,
-    ),
-    "preempted": _Ending(
-        enums.FAILED, 14, "The replica {replica} was preempted. Termination reason: STOCKOUT."
-    ),
-    "internal": _Ending(enums.FAILED, 13, "Internal error occurred for the current attempt."),
-    "quota": _Ending(enums.FAILED, 8, QUOTA_TEXT + "nvidia_t4_gpus", starts=False),
-    "permission": _Ending(
-        enums.FAILED,
-        7,
-        "Vertex AI Service Agent service-{project}@gcp-sa-aiplatform-cc.iam.gserviceaccount.com "
-        "does not have permission to access Artifact Registry repository.",
-        starts=False,
-    ),
-    "cancelled": _Ending(enums.CANCELLED, 1, "CANCELED"),
-    "expired": _Ending(enums.EXPIRED, starts=False),
-    "partial": _Ending(enums.PARTIAL),
-    "never": _Ending(enums.RUNNING),
-}
 
 
 @dataclass(frozen=True)
@@ -78,10 +24,12 @@ class Outcome:
     error_delay: float = 0.0  # The error appears this long after the ending.
     cancel_delay: float = 0.0  # Spent CANCELLING. The job's own ending wins if it comes first.
     bare: bool = False  # Ends with no start time, logs or error.
+    task: str | None = None  # The name of a pipeline's task. By default, the last in its spec.
+    task_error: str | Json | None = None  # Replaces the usual error of that task.
 
     def __post_init__(self) -> None:
-        if self.end not in _ENDINGS:
-            raise ValueError(f'"{self.end}" is not an outcome. Use one of: {", ".join(_ENDINGS)}.')
+        if self.end not in ENDINGS:
+            raise ValueError(f'"{self.end}" is not an outcome. Use one of: {", ".join(ENDINGS)}.')
         for name in ("queued", "running", "error_delay", "cancel_delay"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} must be 0 or more seconds.")
@@ -127,40 +75,21 @@ def unscripted(job: Job) -> Outcome:
         raise invalid_field("env.EMULATOR_OUTCOME", str(problem)) from None
 
 
-def usual_error(
-    job: Job, end: str, status: int = 1, replica: str = PRIMARY, reason: str = "Error"
-) -> Json | None:
-    ending = _ENDINGS[end]
-    text = ending.text.format(
-        project=job.project_number,
-        location=job.location,
-        id=job.id,
-        replica=replica,
-        status=status,
-        reason=reason,
-    )
-    return {"code": ending.code, "message": text} if text else None
-
-
-def as_status(error: str | Json, code: int) -> Json | None:
-    if not error:
-        return None
-    return {"code": code, "message": error} if isinstance(error, str) else dict(error)
-
-
 def plan(job: Job, outcome: Outcome) -> None:
     """Write a new job's whole future."""
-    ending = _ENDINGS[outcome.end]
+    job.task = outcome.task or tasks.default_name(job)
+    starts = ENDINGS[outcome.end].starts
     start = job.created + nanos(outcome.queued)
     end = FOREVER if outcome.end == "never" else start + nanos(outcome.running)
     steps = _last_steps(job, outcome, end)
-    if ending.starts and not outcome.bare:
-        if job.timeout and start + nanos(job.timeout) < end:
-            steps = [Step(start + nanos(job.timeout), enums.CANCELLED, CANCELLED_ERROR)]
-        steps.insert(0, Step(start, enums.RUNNING))
-    job.steps += [step for step in steps if step.at < FOREVER]
+    if starts and not outcome.bare and job.timeout and start + nanos(job.timeout) < end:
+        steps = [Step(start + nanos(job.timeout), enums.CANCELLED, CANCELLED_ERROR)]
+    # A pipeline runs even if its task never does.
+    if (starts or steps[-1].task_error or not job.kind.shows_wait) and not outcome.bare:
+        steps.insert(0, Step(start if job.kind.shows_wait else job.created, enums.RUNNING))
+    job.steps += [step for step in _waiting_steps(job, steps[0].at) + steps if step.at < FOREVER]
     job.scripted_lines = [
-        (0, line) if isinstance(line, str) else (nanos(line[0]), line[1]) for line in outcome.logs
+        (0, line) if isinstance(line, str) else (nanos(line[0]), line[1]) for line in outcome.logs if starts
     ]
     job.cancel_delay = nanos(outcome.cancel_delay)
     job.bare = outcome.bare
@@ -176,16 +105,30 @@ def after_cancel(job: Job, now: int) -> list[Step]:
     return [Step(now, enums.CANCELLING), *cancelled]
 
 
+def _waiting_steps(job: Job, until: int) -> list[Step]:
+    """From the PENDING of the create to QUEUED, and back. A short wait has them sooner."""
+    third = (until - job.created) // 3000 * 1000
+    if job.kind is SUBMARINE or not third:
+        return []
+    return [
+        Step(job.created + min(QUEUED_AFTER, third), enums.QUEUED),
+        Step(job.created + min(PENDING_AGAIN_AFTER, 2 * third), enums.PENDING),
+    ]
+
+
 def _last_steps(job: Job, outcome: Outcome, at: int) -> list[Step]:
-    ending = _ENDINGS[outcome.end]
+    ending = ENDINGS[outcome.end]
     state = job.kind.nearest_state(ending.state)
+    status = outcome.exit_code or 1
+    reason = "StartError" if status == 128 else "Error"
+    error = task_error = None
     if outcome.error is not None:
         error = as_status(outcome.error, ending.code or 2)
-    elif outcome.bare:
-        error = None
-    else:
-        status = outcome.exit_code or 1
-        error = usual_error(job, outcome.end, status, reason="StartError" if status == 128 else "Error")
+    elif not outcome.bare and fails_in_task(job, outcome.end):
+        usual = usual_error(tasks.custom_job(job), outcome.end, status, reason=reason)
+        error, task_error = tasks.dag_error(job), as_status(outcome.task_error or "", ending.code) or usual
+    elif not outcome.bare:
+        error = usual_error(job, outcome.end, status, reason=reason)
     if error and outcome.error_delay:
-        return [Step(at, state), Step(at + nanos(outcome.error_delay), state, error)]
-    return [Step(at, state, error)]
+        return [Step(at, state), Step(at + nanos(outcome.error_delay), state, error, task_error)]
+    return [Step(at, state, error, task_error)]

@@ -13,6 +13,7 @@ from runbell.emulator.errors import ApiError, Json
 from runbell.emulator.job import PRIMARY, Job
 from runbell.emulator.kinds import SUBMARINE
 from runbell.emulator.routing import Reply, Request, Route
+from runbell.emulator.switches import Switches
 from runbell.emulator.world import World
 
 MAX_PODS = 1000
@@ -28,12 +29,16 @@ _STATUSES: dict[str | int, str] = {
     enums.SUCCEEDED: "Succeeded",
     enums.FAILED: "Failed",
 }
+_SERVER_VARIABLES = {
+    "SUBMARINE_TRACKING_URI": "mysql+pymysql://submarine-database:3306/submarine",
+    "SUBMARINE_TENSORBOARD_LOG_DIR": "/logs/mylog",
+}
 _OUTSIDE_THE_ENVELOPE = (401, 502, 503, 504)  # A filter or a proxy answers these.
 
 
 class Submarine:
-    def __init__(self, world: World, token: Callable[[], str | None], has_pods: Callable[[], bool]) -> None:
-        self._world, self._token, self._has_pods = world, token, has_pods
+    def __init__(self, world: World, switches: Switches) -> None:
+        self._world, self._switches = world, switches
         self._started = time.time_ns() // 10**6
         self._made = 0
 
@@ -56,7 +61,7 @@ class Submarine:
         ]
 
     def _serve(self, answer: Callable[[Request], Any], request: Request) -> Json | Reply:
-        token = self._token()
+        token = self._switches.submarine_token
         if token and request.headers.get("authorization") != f"Bearer {token}":
             return Reply(
                 401, b"<h2>HTTP ERROR 401 The token is not valid.</h2>", {"Content-Type": "text/html"}
@@ -75,13 +80,14 @@ class Submarine:
     def _create(self, request: Request) -> Json:
         self._made += 1
         own_id = f"experiment-{self._started}-{self._made:04d}"
-        spec = _accept(request, own_id)
+        spec = _accept(request, own_id, refusal=500)
+        spec["meta"]["envVars"] |= {"JOB_ID": own_id, **_SERVER_VARIABLES}  # A PATCH does not add them again.
         body = {"displayName": spec["meta"]["name"], "experiment": spec}
         return self._render(self._world.create(SUBMARINE, "submarine", "submarine", body, own_id))
 
     def _patch(self, request: Request) -> Json:
         job = self._find(request)
-        job.body["experiment"] = _accept(request, job.public_id)
+        job.body["experiment"] = _accept(request, job.public_id, refusal=409)
         self._world.database.save(job)
         return self._render(job)
 
@@ -97,7 +103,7 @@ class Submarine:
 
     def _logs(self, job: Job, with_lines: bool = True) -> Json:
         pods: dict[str, list[str]] = {}
-        if job.started is not None and self._has_pods():
+        if job.started is not None and self._switches.submarine_pods:
             pods = {pod: [] for pod in _pods(job.body["experiment"])}
         if pods and with_lines:
             leader, now = next(iter(pods)), self._world.now
@@ -135,7 +141,7 @@ def _exists(job: Job) -> bool:
     return job.kind is SUBMARINE and job.state != enums.CANCELLED
 
 
-def _accept(request: Request, own_id: str) -> Json:
+def _accept(request: Request, own_id: str, refusal: int) -> Json:
     if request.body.strip() in (b"", b"null"):
         raise ApiError(200, "Invalid experiment spec.")
     spec = request.json()
@@ -143,18 +149,18 @@ def _accept(request: Request, own_id: str) -> Json:
         case {"meta": {"name": str(name), "framework": str(framework)} as meta, "spec": dict(roles)} if roles:
             known = _ROLES.get(framework.lower())
         case _:
-            raise ApiError(400, "An experiment needs meta.name, meta.framework and a role in spec.")
+            raise ApiError(refusal, "An experiment needs meta.name, meta.framework and a role in spec.")
     if known is None:
-        raise ApiError(400, f"Unsupported framework name: {framework}.")
+        raise ApiError(refusal, f"Unsupported framework name: {framework}.")
     for role, task in roles.items():
         count = task.get("replicas") if isinstance(task, dict) else None
         if role.lower() not in known:
-            raise ApiError(400, f"Unrecognized replica type name: {role}.")
+            raise ApiError(refusal, f"Unrecognized replica type name: {role}.")
         if not isinstance(count, int) or not 0 <= count <= MAX_PODS:
-            raise ApiError(400, f"{role} needs replicas, from 0 to {MAX_PODS}.")
+            raise ApiError(refusal, f"{role} needs replicas, from 0 to {MAX_PODS}.")
     variables, tags = meta.get("envVars") or {}, meta.get("tags") or []
     if not isinstance(variables, dict) or not isinstance(tags, list):
-        raise ApiError(400, "meta.envVars must be an object, and meta.tags an array.")
+        raise ApiError(refusal, "meta.envVars must be an object, and meta.tags an array.")
     own = {"name": name.lower(), "experimentId": own_id, "envVars": variables, "tags": tags}
     return spec | {"meta": spec["meta"] | own}
 

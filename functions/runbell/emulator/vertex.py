@@ -1,15 +1,17 @@
 """Vertex AI's REST methods, for every collection in the table of kinds."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Iterable
 from itertools import islice
 
-from runbell.emulator import enums, filters, wire
+from runbell.emulator import enums, filters, placement, wire
 from runbell.emulator.errors import ApiError, Json, invalid_field
 from runbell.emulator.job import Job, parent
-from runbell.emulator.kinds import KINDS, VERTEX_KINDS
+from runbell.emulator.kinds import KINDS, VERTEX_KINDS, Kind
 from runbell.emulator.metadata import check_experiment
+from runbell.emulator.rendering import render
 from runbell.emulator.routing import Request, Route
+from runbell.emulator.switches import Switches
 from runbell.emulator.world import World
 
 MAX_PAGE = 100
@@ -21,9 +23,9 @@ _LIST_PARAMETERS = {"filter", "pageSize", "pageToken", "readMask", "alt", "prett
 
 
 class Vertex:
-    def __init__(self, world: World, list_lag: Callable[[], float]) -> None:
+    def __init__(self, world: World, switches: Switches) -> None:
         self._world = world
-        self._list_lag = list_lag
+        self._switches = switches
 
     def routes(self) -> list[Route]:
         collection = re.compile(f"/v1/{_COLLECTION}")
@@ -42,12 +44,19 @@ class Vertex:
         chosen_id = request.query.get(kind.id_parameter) if kind.id_parameter else None
         if chosen_id and not re.fullmatch(r"[a-z][a-z0-9-]{0,126}", chosen_id):
             raise invalid_field("pipeline_job_id", "Must match the pattern [a-z][a-z0-9-]{0,126}.")
-        check_experiment(self._world.database, kind.accept(body).get(kind.spec_field or "", {}))
+        accepted = kind.accept(body)
+        check_experiment(self._world.database, accepted.get(kind.spec_field or "", {}))
+        placement.check(self._switches, kind, path["location"], accepted)
         job = self._world.create(kind, path["project"], path["location"], body, chosen_id)
-        return _reply(job, request)
+        placement.settle_bucket(self._switches, kind, path["location"], accepted)
+        return self._reply(job, request)
 
     def _get(self, request: Request) -> Json:
-        return _reply(self._world.find(request.path["name"]), request)
+        path = request.path
+        for job in self._world.task_jobs([path["name"].rpartition("/")[2]]):
+            if job.parent == parent(path["project"], path["location"], path["collection"]):
+                return self._reply(job, request)
+        return self._reply(self._world.find(path["name"]), request)
 
     def _list(self, request: Request) -> Json:
         path, query = request.path, request.query
@@ -59,17 +68,34 @@ class Vertex:
         scope = parent(path["project"], path["location"], kind.collection)
         wanted = filters.parse(query.get("filter", ""), kind.filter_fields)
         mask = wire.parse_mask(query.get("readMask", ""), kind.fields)
+        if (
+            self._switches.refuse_compound_filters
+            and query.get("filter")
+            and not isinstance(wanted, filters.Term)
+        ):
+            raise ApiError(400, "Invalid filter: only one comparison is supported.")
+        if self._switches.refuse_read_masks and mask:
+            raise invalid_field("read_mask", "A read mask is not supported.")
         size = min(wire.parse_count(query.get("pageSize") or 0, "page_size") or MAX_PAGE, MAX_PAGE)
         listing = f"{scope} {query.get('filter', '')}"
-        before = wire.page_position(listing, query["pageToken"]) if query.get("pageToken") else wire.FOREVER
+        before = wire.page_position(listing, query["pageToken"]) if query.get("pageToken") else [wire.FOREVER]
 
-        newest = self._world.now - wire.nanos(self._list_lag())
-        found = (job for job in self._world.indexes[scope].find(wanted, before) if job.created <= newest)
+        newest = self._world.now - wire.nanos(self._switches.list_lag)
+        found = (job for job in self._in_order(kind, scope, wanted, before) if job.created <= newest)
         jobs = list(islice(found, size + 1))
-        reply: Json = {kind.collection: [_reply(job, request, mask) for job in jobs[:size]]} if jobs else {}
+        reply: Json = (
+            {kind.collection: [self._reply(job, request, mask) for job in jobs[:size]]} if jobs else {}
+        )
         if len(jobs) > size:
-            reply["nextPageToken"] = wire.page_token(listing, jobs[size - 1].sequence)
+            reply["nextPageToken"] = wire.page_token(listing, _position(jobs[size - 1]))
         return reply
+
+    def _in_order(self, kind: Kind, scope: str, wanted: filters.Filter, before: list[int]) -> Iterable[Job]:
+        index = self._world.indexes[scope]
+        if not kind.listed_by_update:
+            return index.find(wanted, before[0])
+        earlier = (job for job in index.find(wanted, wire.FOREVER) if _position(job) < before)
+        return sorted(earlier, key=_position, reverse=True)
 
     def _cancel(self, request: Request) -> Json:
         self._world.cancel(self._world.find(request.path["name"]))
@@ -92,7 +118,16 @@ class Vertex:
             "response": {"@type": "type.googleapis.com/google.protobuf.Empty"},
         }
 
+    def _reply(self, job: Job, request: Request, mask: list[str] | None = None) -> Json:
+        reply = render(job, self._switches)
+        reply = wire.apply_mask(reply, mask) if mask else reply
+        return (
+            job.kind.with_enum_numbers(reply)
+            if "enum-encoding=int" in request.query.get("alt", "")
+            else reply
+        )
 
-def _reply(job: Job, request: Request, mask: list[str] | None = None) -> Json:
-    reply = wire.apply_mask(job.render(), mask) if mask else job.render()
-    return job.kind.with_enum_numbers(reply) if "enum-encoding=int" in request.query.get("alt", "") else reply
+
+def _position(job: Job) -> list[int]:
+    """Where a job stands in its list, which runs from high to low."""
+    return [job.updated, job.sequence] if job.kind.listed_by_update else [job.sequence]

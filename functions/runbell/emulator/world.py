@@ -4,14 +4,14 @@ import heapq
 import secrets
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from runbell.emulator import enums, local, outcomes
+from runbell.emulator import endings, enums, local, outcomes, tasks
 from runbell.emulator.database import Database, Line
 from runbell.emulator.errors import ApiError, Json
 from runbell.emulator.index import Index
 from runbell.emulator.job import Job, Step, parent
-from runbell.emulator.kinds import KINDS, Kind
+from runbell.emulator.kinds import KINDS, PIPELINE, Kind
 from runbell.emulator.wire import nanos
 
 _LOCAL_STATES = {"succeeded": enums.SUCCEEDED, "cancelled": enums.CANCELLED}
@@ -24,6 +24,7 @@ class World:
         self.database = database
         self.jobs: dict[str, Job] = {}  # By id, oldest first.
         self.named: defaultdict[str, dict[str, Job]] = defaultdict(dict)  # By public id, then parent.
+        self.pipelines: dict[str, Job] = {}  # By the id of their task's custom job.
         self.indexes: defaultdict[str, Index] = defaultdict(Index)
         self._scripts = scripts
         self.now = nanos(clock())
@@ -51,8 +52,13 @@ class World:
             case ["projects", project, "locations", location, collection, job_id] if collection in KINDS:
                 if job := self.named.get(job_id, {}).get(parent(project, location, collection)):
                     return job
-                raise ApiError(404, f"The {KINDS[collection].title} {name} does not exist.")
+                raise ApiError(404, f"The {KINDS[collection].title} does not exist.")
         raise ApiError(404, f"The job {name} does not exist.")
+
+    def task_jobs(self, job_ids: Iterable[str]) -> list[Job]:
+        """The custom jobs with these ids that pipelines have started. They can only be read."""
+        found = (self.pipelines[job_id] for job_id in job_ids if job_id in self.pipelines)
+        return [tasks.custom_job(pipeline) for pipeline in found if pipeline.started is not None]
 
     def create(
         self, kind: Kind, project: str, location: str, body: Json, chosen_id: str | None = None
@@ -97,6 +103,7 @@ class World:
         self._end_runs([job.id] if job.id in self._runs else [])
         self.database.delete(job)
         self.indexes[job.parent].remove(job)
+        self.pipelines.pop(tasks.job_id(job), None)
         del self.jobs[job.id], self.named[job.public_id][job.parent]
         if not self.named[job.public_id]:
             del self.named[job.public_id]
@@ -117,6 +124,8 @@ class World:
         self._sequence = job.sequence
         self.jobs[job.id] = self.named[job.public_id][job.parent] = job
         self.indexes[job.parent].add(job)
+        if job.kind is PIPELINE:
+            self.pipelines[tasks.job_id(job)] = job
         if job.output_read is not None:
             self._runs[job.id] = local.Run(self.database.folder, job)
         self._schedule(job)
@@ -166,4 +175,4 @@ class World:
         if job.state not in enums.TERMINAL:
             state = _LOCAL_STATES.get(result["end"], enums.FAILED)
             at = min(max(at, job.past[-1].at), self.now)
-            self.set_future(job, [Step(at, state, outcomes.usual_error(job, **result))])
+            self.set_future(job, [Step(at, state, endings.usual_error(job, **result))])
