@@ -3,10 +3,12 @@
 from runbell.core.draft import Draft
 from runbell.core.job import Ending, Intent, Job
 from runbell.core.model import Instant
+from runbell.core.request import RETRIED_BY_DEFAULT
 
 TWIN_WATCH = 3600.0
 """How long after its end a job with abandoned claims still looks for twins."""
 MAX_BACKOFF_TICKS = 16
+REFUSALS = ("invalid_spec", "permission")
 
 
 def ask_to_end(d: Draft, ending: Ending) -> None:
@@ -24,8 +26,10 @@ def ask_to_end(d: Draft, ending: Ending) -> None:
 
 
 def may_retry(job: Job, cause: str | None) -> bool:
-    retry = job.policy.retry
-    return cause in retry.causes and len(job.attempts) < retry.max_attempts and not job.final
+    retry, made = job.policy.retry, len(job.attempts)
+    # A refusal may be about this placement alone, so a fallback is worth a try, though a repeat is not.
+    moves_on = cause in REFUSALS and made < len(job.placements) and retry.causes == RETRIED_BY_DEFAULT
+    return (cause in retry.causes or moves_on) and made < retry.max_attempts and not job.final
 
 
 def end_attempt(d: Draft, ending: Ending, *, at: Instant | None = None) -> None:
@@ -45,7 +49,18 @@ def end_attempt(d: Draft, ending: Ending, *, at: Instant | None = None) -> None:
         where = job.placement_of(made + 1).location
         d.enter("retrying", f"attempt {made + 1} of {retry.max_attempts} in {where}, after {ending.cause}")
         return
+    if made > 1 and job.attempts[-1].started_at is None and ending.cause in (*REFUSALS, "quota"):
+        job.message = _with_first_failure(job, ending)
     job.ended_at = at or d.now
     if job.abandoned:
         job.twins_until = d.now + TWIN_WATCH
-    d.enter(ending.state, ending.message)
+    d.enter(ending.state, job.message)
+
+
+def _with_first_failure(job: Job, refusal: Ending) -> str:
+    """A fallback's refusal alone would hide why the job left its first placement."""
+    first, last = job.attempts[0], job.attempts[-1]
+    return (
+        f"Attempt 1 failed in {job.placements[0].location} ({first.cause}). "
+        f"Attempt {last.number} was refused in {job.placement.location}: {refusal.message}"
+    )
