@@ -63,7 +63,9 @@ class RemoteJob:
 
     def at(self, now):
         started = self.starts if self.starts <= min(now, self.ends) else None
-        remote = Remote(self.name, "queued", self.created, self.created, started, token=self.token)
+        # The service stamps a start at once, and may put the real one in its place only at the end.
+        stamp = started if started and (now >= self.ends or int(self.name[-1]) % 2) else self.created + 0.15
+        remote = Remote(self.name, "queued", self.created, self.created, stamp, token=self.token)
         remote.deployment = "runbell" if self.token else None
         remote.body = {"displayName": "notebook", "env": [{"name": "API_KEY", "value": SECRET}]}
         if now >= self.ends:
@@ -102,8 +104,10 @@ class FakeBackend:
         if world.stormy and world.chance.random() < 0.1:
             raise Throttled("too many calls a minute")
         if world.chance.random() < 0.05:
-            world.refused.add((marks.job_id, marks.attempt))
-            raise Refused("quota", f"exceed quota limits, said of {SECRET}")
+            cause = world.refused[marks.job_id, marks.attempt] = world.chance.choice(
+                ["quota", "invalid_spec"]
+            )
+            raise Refused(cause, f"Refused, said of {SECRET}")
         job = self.start(scope, *marks)
         timing = world.timing
         job.late = job.visible >= world.minted[marks.token] + timing.call_timeout + timing.settle

@@ -150,7 +150,9 @@ class Promises:
     def _check_attempts(self, job):
         world, retry = self.world, job.policy.retry
         assert len(job.attempts) <= retry.max_attempts, f"{job.id} ran too often"
-        assert all(a.cause in retry.causes for a in job.attempts[:-1]), f"{job.id} was retried for no reason"
+        for attempt in job.attempts[:-1]:
+            moved_on = attempt.cause == "invalid_spec" and attempt.number < len(job.placements)
+            assert attempt.cause in retry.causes or moved_on, f"{job.id} was retried for no reason"
         for attempt in job.attempts:
             remote, ending = world.backend.jobs.get(attempt.remote_name), attempt.cause or attempt.state
             if ending == "requested":
@@ -159,14 +161,21 @@ class Promises:
                 true = getattr(job.policy.limits, LIMITS[ending]) is not None
             elif remote is None:
                 lost = [a for a in job.history if a.note == "the create call made no job"]
-                true = (job.id, attempt.number) in world.refused if ending == "quota" else len(lost) >= 4
+                true = len(lost) >= 4 if ending == "internal" else (job.id, attempt.number) in world.refused
             elif ending == "vanished":
                 true = remote.deleted
             else:
                 true = ending == {"cancelled": "external"}.get(remote.outcome, remote.outcome)
+            if remote and attempt.started_at and not job.watched and self._seen_waiting(job, attempt):
+                assert attempt.started_at >= remote.starts - 1, f"{job.id} is said to have started early"
             if remote and remote.outcome == "succeeded" and not remote.deleted:
                 true = ending == "succeeded"
             assert true, f"attempt {attempt.number} of {job.id} is said to be {ending}, but was {remote}"
+
+    @staticmethod
+    def _seen_waiting(job, attempt):
+        times = (attempt.created_at, attempt.ended_at)
+        return any(note.state == "queued" and times[0] <= note.time < times[1] for note in job.history)
 
 
 def _runs(states):

@@ -42,7 +42,7 @@ class World:
         self.store, self.bus = SqliteStore(self.db), FakeBus(self)
         self.backend, self.logs = FakeBackend(self), FakeLogs(self)
         self.requests = {f"job-{n}": self._request(f"job-{n}") for n in range(chance.randint(1, 4))}
-        self.minted, self.sent, self.cancelled, self.refused = {}, set(), set(), set()
+        self.minted, self.sent, self.cancelled, self.refused = {}, set(), set(), {}
         self.channels = {name: FakeChannel(self) for name in CHANNELS}
         self.scale_out_at = chance.choice([None, None, 1])
         self.overlap = chance.choice([None, "skip", "allow"])

@@ -47,6 +47,10 @@ def _retrying(job: Job) -> Trouble | None:
 def _stuck(job: Job, attempt: Attempt, mark: str) -> Trouble | None:
     if mark == "cancel":
         code, note = "cancel", _warning(job, "was asked to end")
+    elif mark == "metric" and job.policy.early_stopping:
+        if job.policy.early_stopping.metric in job.metrics:
+            return None
+        code, note = "metric", _warning(job, job.policy.early_stopping.metric)
     elif mark == "deferred" and attempt.remote_name is None:
         code, note = "queue", _warning(job, "has been turned away")
     else:

@@ -11,7 +11,7 @@ Three rules keep a job from being lost or doubled:
 - Not seeing a job proves nothing. Only a fresh sight of it can trip a limit.
 """
 
-from runbell.core import diagnosis, event, experiment, thresholds
+from runbell.core import diagnosis, event, experiment, start_time, thresholds
 from runbell.core import observations as o
 from runbell.core.draft import Draft
 from runbell.core.duration import format_duration
@@ -81,6 +81,8 @@ def _apply(d: Draft, observation: o.Observation) -> o.Action | None:
             if job.terminal:
                 raise Conflict(f"Job {job.id} has ended ({job.state}), so there is nothing left to change.")
             if (policy := change(job.policy)) != job.policy:
+                if job.live and policy.early_stopping != job.policy.early_stopping:
+                    job.live.warned = tuple(code for code in job.live.warned if code != "metric")
                 job.policy = policy
                 d.note("settings updated")
             return None
@@ -214,7 +216,7 @@ def _seen(d: Draft, remote: Remote, evidence: o.Evidence | None) -> o.Action | N
         return None
     job.unseen_since = attempt.missing_since = None
     if remote.ended:
-        attempt.started_at = attempt.started_at or remote.started_at
+        attempt.started_at = start_time.at_end(job, attempt, remote, d.timing.tick)
         return _remote_ended(d, attempt, remote, evidence)
     older = remote.updated_at is not None and remote.updated_at < (attempt.remote_updated_at or 0)
     if not older and attempt.end_seen_at is None:
@@ -226,8 +228,10 @@ def _follow(d: Draft, attempt: Attempt, remote: Remote) -> None:
     job = d.job
     # A state that we do not know changes nothing, beyond showing that the job exists.
     state = _REPORTED.get(remote.phase) or ("queued" if attempt.state == "accepted" else attempt.state)
-    if attempt.started_at is None:
-        attempt.started_at = remote.started_at or (d.now if state == "running" else None)
+    attempt.started_at = start_time.while_live(job, attempt, remote, d.now, d.timing.tick)
+    if state == "queued" and attempt.started_at is None:
+        # The next change to this time is the best sign of when the job began to run.
+        attempt.remote_updated_at = remote.updated_at or attempt.remote_updated_at
     if state != attempt.state:
         if state == "running":
             attempt.heard_at = d.now if attempt.heard_at else attempt.started_at
@@ -266,6 +270,8 @@ def _remote_ended(d: Draft, attempt: Attempt, remote: Remote, evidence: o.Eviden
     undecided = evidence.unread and ending.cause == "user_code" and may_retry(job, "out_of_memory")
     if own_failure and undecided and _may_wait(d, attempt, remote):
         return None
+    if attempt.started_at is None and start_time.proves_a_run(ending.state, ending.cause):
+        attempt.started_at = remote.started_at
     if intended:
         # A stop is a kind of success, and has nothing to explain.
         ending = intended.model_copy(

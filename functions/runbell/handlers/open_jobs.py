@@ -7,8 +7,10 @@ busy, so such a job rests as its stored text until something wakes it.
 from collections.abc import Iterator
 from typing import NamedTuple, cast
 
+from runbell.core import start_time
 from runbell.core.job import Job
 from runbell.core.lifecycle import decide
+from runbell.core.model import Instant
 from runbell.core.observations import Seen
 from runbell.core.remote import Phase, Remote, Scope
 from runbell.core.thresholds import quiet_since
@@ -23,7 +25,8 @@ class _Resting(NamedTuple):
     stored: Stored
     remote_name: str
     phase: str
-    started: bool
+    updated_at: Instant | None
+    started_at: Instant | None
     share: Share | None
 
 
@@ -66,9 +69,9 @@ class OpenJobs:
             self.wake(job_id)
 
     def _changed(self, listed: dict[str, Remote]) -> Iterator[str]:
-        for job_id, (_, remote_name, phase, started, _) in self._resting.items():
+        for job_id, (_, remote_name, phase, updated_at, started_at, _) in self._resting.items():
             remote = listed.get(remote_name)
-            if remote is None or remote.phase != phase or (remote.started_at and not started):
+            if remote is None or remote.phase != phase or start_time.has_news(remote, updated_at, started_at):
                 yield job_id
 
 
@@ -86,5 +89,10 @@ def _rest(services: Services, job: Job, stored: Stored) -> _Resting | None:
     if decision.job is not job or decision.action:
         return None
     return _Resting(
-        stored, attempt.remote_name, attempt.state, attempt.started_at is not None, share_of(job, now)
+        stored,
+        attempt.remote_name,
+        attempt.state,
+        attempt.remote_updated_at,
+        attempt.started_at,
+        share_of(job, now),
     )

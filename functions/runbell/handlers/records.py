@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
+from runbell.core import start_time
 from runbell.core.attention import troubles
 from runbell.core.errors import NotFound
 from runbell.core.ids import digest, is_id
@@ -36,9 +37,12 @@ def decode(model: type[M], stored: Stored) -> M:
     if stored.format > FORMAT:
         raise Unreadable(f"Record {stored.key} is in format {stored.format}, from a newer Runbell. Upgrade.")
     try:
-        return model.model_validate_json(stored.data)
+        record = model.model_validate_json(stored.data)
     except ValidationError:
         raise Unreadable(f"Record {stored.key} is damaged, or from a newer Runbell.") from None
+    if isinstance(record, Job):
+        start_time.mend(record)
+    return record
 
 
 def readable(
