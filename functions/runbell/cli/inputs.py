@@ -1,6 +1,7 @@
 """A request as the command line gives it: a file or standard input, flags, and arguments after `--`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,35 +9,15 @@ import typer
 from typer.core import TyperCommand
 
 from runbell.cli.options import pairs
+from runbell.cli.request_flags import RequestFlags
 from runbell.core.errors import InvalidInput
 
 if TYPE_CHECKING:
     from runbell.client.submission import Submission
-    from runbell.formats import Document
+    from runbell.formats import Document, Flags
 
 File = Annotated[str | None, typer.Argument(metavar="FILE", help="A job file, or - for standard input.")]
-Image = Annotated[str | None, typer.Option(metavar="URI", help="Container image.")]
-Machine = Annotated[str | None, typer.Option(metavar="TYPE", help="Machine type, such as g2-standard-8.")]
-Accelerator = Annotated[str | None, typer.Option(metavar="TYPE:N", help="Such as NVIDIA_L4:1.")]
-Id = Annotated[str | None, typer.Option("--id", metavar="ID", help="The job's id. One id, one job.")]
-Name = Annotated[str | None, typer.Option("--name", metavar="NAME", help="The job's name, for people.")]
-Location = Annotated[str | None, typer.Option(metavar="REGION", help="Such as us-central1.")]
-MaxTrials = Annotated[int | None, typer.Option(metavar="N", min=1, help="Trials of a tuning job, in all.")]
-ParallelTrials = Annotated[int | None, typer.Option(metavar="N", min=1, help="Trials that run at once.")]
-Variables = Annotated[
-    list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="Fill in ${NAME}. Repeatable.")
-]
 
-_FLAGS = (
-    "image",
-    "machine",
-    "accelerator",
-    "id",
-    "name",
-    "location",
-    "max_trial_count",
-    "parallel_trial_count",
-)
 _JOB_ARGUMENTS = "runbell.job_arguments"
 
 
@@ -59,21 +40,48 @@ def read(file: str) -> "Document":
     return read_stdin() if file == "-" else read_file(Path(file))
 
 
-def gather(ctx: typer.Context) -> "Submission":
-    """From a command that declares `file`, `var` and each of the flags."""
+def gather(ctx: typer.Context, file: str | None, flags: RequestFlags) -> "Submission":
     from runbell import formats
     from runbell.client.submission import Submission, is_schedule
 
-    file, values = ctx.params["file"], pairs("--var", ctx.params["var"])
-    flags = {name: ctx.params[name] for name in _FLAGS}
-    if file is None and flags["image"] is None:
-        if sys.stdin is None or sys.stdin.isatty():
-            raise InvalidInput("No job was given. Name a file, pipe one in, or give --image.")
-        file = "-"
+    values, given = pairs("--var", flags.var), flags.read(ctx.meta.get(_JOB_ARGUMENTS, []))
+    file = _job_file(file, flags)
     document = None if file is None else read(file)
-    default_name = None if file in (None, "-") else Path(file).stem
-    given = formats.Flags(args=tuple(ctx.meta.get(_JOB_ARGUMENTS, ())), **flags)
-    if document and is_schedule(document) and given != formats.Flags(args=()):
+    default_name = None if file is None or file == "-" else Path(file).stem
+    if document and is_schedule(document) and given != formats.Flags():
         raise InvalidInput(f"{document.source}: this is a schedule, which only --var changes. Edit the file.")
-    document = formats.complete(document, given)
-    return Submission(formats.substitute(document, values), default_name)
+    completed = formats.complete(document, given)
+    warnings = (*formats.unused_variables(completed, values), *_unused_flags(document, given, completed))
+    return Submission(formats.substitute(completed, values), default_name, warnings)
+
+
+def _job_file(file: str | None, flags: RequestFlags) -> str | None:
+    """None if the flags are the whole job."""
+    if flags.config is not None:
+        if file is not None:
+            raise InvalidInput(f'--config: "{file}" is also given as the job file. Keep one of the two.')
+        return flags.config
+    if file is not None or flags.image is not None or flags.worker_pool_spec:
+        return file
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InvalidInput("No job was given. Name a file, pipe one in, or give --image.")
+    return "-"
+
+
+def _unused_flags(document: "Document | None", given: "Flags", completed: "Document") -> list[str]:
+    """gcloud ignores these where they fit no pool, so they get a warning and not a refusal."""
+    from runbell import formats
+
+    def changes_nothing(**other: Any) -> bool:
+        return formats.complete(document, replace(given, **other)) == completed
+
+    warnings = []
+    if given.command and changes_nothing(command=[*given.command, "other"]):
+        warnings.append("--command is unused: a Python package runs its module. Remove it")
+    if given.python_package_uris and changes_nothing(
+        python_package_uris=[*given.python_package_uris, "other"]
+    ):
+        warnings.append(
+            "--python-package-uris is unused: no --worker-pool-spec has an executor-image-uri. Remove it"
+        )
+    return warnings

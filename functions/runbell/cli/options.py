@@ -12,6 +12,9 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standar
 Notify = Annotated[
     list[str] | None, typer.Option(metavar="CHANNEL", help="Whom to tell, or: none, default. Repeatable.")
 ]
+Variables = Annotated[
+    list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="Fill in ${NAME}. Repeatable.")
+]
 
 _CLOCKS = ("queue", "run", "silence")
 

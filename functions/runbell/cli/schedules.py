@@ -9,8 +9,8 @@ import runbell
 from runbell.cli import inputs
 from runbell.cli.exits import note
 from runbell.cli.health import warn_if_ticks_stopped
-from runbell.cli.options import AsJson, pairs
-from runbell.cli.starting import show_started
+from runbell.cli.options import AsJson, Variables, pairs
+from runbell.cli.starting import show_started, show_warnings
 from runbell.cli.text import elapsed, plain
 from runbell.core.duration import format_duration
 
@@ -23,18 +23,20 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name."
 
 def apply(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A schedule file, or - for standard input.")],
-    var: inputs.Variables = None,
+    var: Variables = None,
     as_json: AsJson = False,
 ) -> None:
     """Check and save a schedule, and show its next runs."""
     from runbell import formats
 
-    values = pairs("--var", var)
+    values, document = pairs("--var", var), inputs.read(file)
+    unused = formats.unused_variables(document, values)
+    show_warnings(unused)
     client = runbell.Client()
-    schedule = client._put_schedule(formats.substitute(inputs.read(file), values))
-    for warning in schedule.get("warnings") or ():
-        note(f"warning: {warning}")
-    _show(client, schedule, as_json)
+    schedule = client._put_schedule(formats.substitute(document, values))
+    warnings = schedule.get("warnings") or []
+    show_warnings(warnings)
+    _show(client, schedule | {"warnings": [*unused, *warnings]}, as_json)
 
 
 def list_schedules(as_json: AsJson = False) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -11,22 +11,17 @@ from runbell.cli import inputs
 from runbell.cli.exits import note
 from runbell.cli.health import warn_if_ticks_stopped
 from runbell.cli.options import AsJson, JobId, seconds
+from runbell.cli.request_flags import RequestFlags, takes_request_flags
 from runbell.cli.text import plain
+from runbell.core.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from runbell.client.submission import Submission
 
 
+@takes_request_flags
 def validate(
-    ctx: typer.Context,
-    file: inputs.File = None,
-    image: inputs.Image = None,
-    machine: inputs.Machine = None,
-    accelerator: inputs.Accelerator = None,
-    id: inputs.Id = None,
-    name: inputs.Name = None,
-    location: inputs.Location = None,
-    max_trial_count: inputs.MaxTrials = None,
-    parallel_trial_count: inputs.ParallelTrials = None,
-    var: inputs.Variables = None,
-    as_json: AsJson = False,
+    ctx: typer.Context, flags: RequestFlags, file: inputs.File = None, as_json: AsJson = False
 ) -> None:
     """Check a job or a schedule, with no server, and show what would be sent."""
     import yaml
@@ -34,18 +29,23 @@ def validate(
     from runbell.cli import views
     from runbell.client.submission import check_schedule, is_schedule
 
-    submission, bucket = inputs.gather(ctx), os.environ.get("RUNBELL_STAGING_BUCKET")
-    if is_schedule(submission.document):
-        schedule = check_schedule(submission.document, bucket)
-        request, warnings = schedule.request, schedule.warnings
-        what = f"schedule {schedule.name}, of a {request.kind} job"
-    else:
-        request = submission.check(bucket)
-        warnings, what = request.warnings, f"a {request.kind} job"
+    submission, bucket = inputs.gather(ctx, file, flags), os.environ.get("RUNBELL_STAGING_BUCKET")
+    try:
+        if is_schedule(submission.document):
+            schedule = check_schedule(submission.document, bucket)
+            request, warnings = schedule.request, schedule.warnings
+            what = f"schedule {schedule.name}, of a {request.kind} job"
+        else:
+            request = submission.check(bucket)
+            warnings, what = request.warnings, f"a {request.kind} job"
+    except InvalidInput:
+        show_warnings(submission.warnings)
+        raise
+    warnings = [*submission.warnings, *warnings]
     if as_json:
         views.print_json({"kind": request.kind, "body": request.variants[0].body, "warnings": warnings})
         return
-    _show_warnings(warnings)
+    show_warnings(warnings)
     screen = views.Screen()
     screen.say(("Valid", "bold green"), plain(f": {what} named {request.name}."), "\n")
     body = yaml.safe_dump(request.variants[0].body, sort_keys=False, allow_unicode=True)
@@ -53,40 +53,22 @@ def validate(
         screen.say(plain(line))
 
 
+@takes_request_flags
 def submit(
-    ctx: typer.Context,
-    file: inputs.File = None,
-    image: inputs.Image = None,
-    machine: inputs.Machine = None,
-    accelerator: inputs.Accelerator = None,
-    id: inputs.Id = None,
-    name: inputs.Name = None,
-    location: inputs.Location = None,
-    max_trial_count: inputs.MaxTrials = None,
-    parallel_trial_count: inputs.ParallelTrials = None,
-    var: inputs.Variables = None,
-    as_json: AsJson = False,
+    ctx: typer.Context, flags: RequestFlags, file: inputs.File = None, as_json: AsJson = False
 ) -> None:
     """Start a job, and return at once."""
-    submission = inputs.gather(ctx)
-    _show_warnings(submission.check().warnings)
+    submission = _checked(inputs.gather(ctx, file, flags))
     client = runbell.Client()
     show_started(client._send(submission), as_json)
     warn_if_ticks_stopped(client)
 
 
+@takes_request_flags
 def run(
     ctx: typer.Context,
+    flags: RequestFlags,
     file: inputs.File = None,
-    image: inputs.Image = None,
-    machine: inputs.Machine = None,
-    accelerator: inputs.Accelerator = None,
-    id: inputs.Id = None,
-    name: inputs.Name = None,
-    location: inputs.Location = None,
-    max_trial_count: inputs.MaxTrials = None,
-    parallel_trial_count: inputs.ParallelTrials = None,
-    var: inputs.Variables = None,
     timeout: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Cancel the job after this long, such as 2h.")
     ] = None,
@@ -96,8 +78,7 @@ def run(
     from runbell.cli.running import run_to_end
 
     limit = seconds("--timeout", timeout)
-    submission = inputs.gather(ctx)
-    _show_warnings(submission.check().warnings)
+    submission = _checked(inputs.gather(ctx, file, flags))
     raise typer.Exit(run_to_end(submission, limit, as_json))
 
 
@@ -110,7 +91,14 @@ def rerun(
     show_started(runbell.Client().rerun(id, new_id=new_id), as_json)
 
 
-def _show_warnings(warnings: Iterable[str]) -> None:
+def _checked(submission: "Submission") -> "Submission":
+    # These come first, since a misspelt --var may be why the check refuses the job.
+    show_warnings(submission.warnings)
+    show_warnings(submission.check().warnings)
+    return submission
+
+
+def show_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         note(f"warning: {warning}")
 

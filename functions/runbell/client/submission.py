@@ -23,6 +23,8 @@ _MOST_BYTES = 8 * MAX_REQUEST_BYTES
 class Submission:
     document: formats.Document
     default_name: str | None = None
+    warnings: tuple[str, ...] = ()
+    """About the flags that made the document, which `check` and the server never see."""
 
     def check(self, staging_bucket: str | None = "assumed") -> Request:
         """Read it as a server would, but with the user's own file name and lines in any error.

@@ -8,6 +8,7 @@ from runbell.formats.placement import placement_of
 from runbell.formats.policy import read_policy_change
 from runbell.formats.request import read_request
 from runbell.formats.schedule import read_schedule
+from runbell.formats.variables import unused_variables
 from runbell.formats.watch import read_watch
 
 __all__ = [
@@ -28,5 +29,6 @@ __all__ = [
     "read_watch",
     "resolve_id",
     "substitute",
+    "unused_variables",
     "with_id",
 ]

@@ -1,10 +1,19 @@
 """What a request is read with, besides its own text."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 
-TASK_FLAGS = ("image", "machine", "accelerator", "args")
+TASK_FLAGS = (
+    "image",
+    "machine",
+    "accelerator",
+    "args",
+    "command",
+    "worker_pool_spec",
+    "python_package_uris",
+    "service_account",
+)
 TRIAL_FLAGS = ("max_trial_count", "parallel_trial_count")
 
 
@@ -35,7 +44,14 @@ class Flags:
     id: str | None = None
     name: str | None = None
     location: str | None = None
-    args: Sequence[str] | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    args: Sequence[str] = ()
+    args_for_every_pool: bool = False
+    """As gcloud's --args are. Those after `--` are for the first two."""
+    command: Sequence[str] = ()
+    worker_pool_spec: Sequence[Mapping[str, str]] = ()
+    python_package_uris: Sequence[str] = ()
+    service_account: str | None = None
     max_trial_count: int | None = None
     parallel_trial_count: int | None = None
 

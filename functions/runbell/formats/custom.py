@@ -4,6 +4,7 @@ from runbell.core.request import Body
 from runbell.formats.context import Flags
 from runbell.formats.draft import MISPLACED, Draft, Setup
 from runbell.formats.fields import Field
+from runbell.formats.gcloud import pool_spec
 from runbell.formats.job_spec import check_spec, settle_spec, vary_spec
 from runbell.formats.nodes import Entries, Items, Node, Scalar
 from runbell.formats.protos import Message, descriptor, read_message
@@ -36,14 +37,26 @@ def complete_job(job: Entries, flags: Flags) -> Entries:
 
 
 def complete_spec(spec: Entries, flags: Flags) -> Entries:
-    """Flags change the first two pools, as a fallback does: later ones often run something else."""
+    """Runbell's flags change the first two pools, as a fallback does: later ones often run something else.
+
+    gcloud's flags change every pool, as they do in gcloud.
+    """
     given = spec.find("workerPoolSpecs") or Items([])
+    if flags.worker_pool_spec:
+        given = Items([pool_spec(pool, flags.python_package_uris) for pool in flags.worker_pool_spec])
     pools: list[Node] = list(given.items) if isinstance(given, Items) else [given]
     pools = pools or [Entries({})]
-    for index, pool in enumerate(pools[:2]):
+    later = Flags(command=flags.command, args=flags.args if flags.args_for_every_pool else ())
+    for index, pool in enumerate(pools):
         if isinstance(pool, Entries) and (index == 0 or pool.entries):
-            pools[index] = _complete_pool(pool, flags)
-    return spec.put("workerPoolSpecs", Items(pools, given.line))
+            pools[index] = _complete_pool(pool, flags if index < 2 else later)
+    spec = spec.put("workerPoolSpecs", Items(pools, given.line))
+    return put_account(spec, flags)
+
+
+def put_account(owner: Entries, flags: Flags) -> Entries:
+    account = flags.service_account
+    return owner if account is None else owner.put("serviceAccount", Scalar(account) if account else None)
 
 
 def _complete_pool(pool: Entries, flags: Flags) -> Entries:
@@ -51,8 +64,10 @@ def _complete_pool(pool: Entries, flags: Flags) -> Entries:
     task, image = ("pythonPackageSpec", "executorImageUri") if is_package else ("containerSpec", "imageUri")
     if flags.image is not None:
         pool = _put_inside(pool, task, image, Scalar(flags.image))
+    if flags.command and not is_package:
+        pool = _put_inside(pool, task, "command", Items.of_texts(flags.command))
     if flags.args:
-        pool = _put_inside(pool, task, "args", Items([Scalar(arg) for arg in flags.args]))
+        pool = _put_inside(pool, task, "args", Items.of_texts(flags.args))
     return complete_machine(pool, flags)
 
 

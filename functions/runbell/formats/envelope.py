@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, replace
 from typing import Any
 
 from runbell.core.ids import derived_id, job_id
@@ -50,12 +51,10 @@ def complete(doc: Document | None, flags: Flags) -> Document:
     """The request with the flags laid over it. Raises InvalidInput."""
     doc = doc or Document(Entries({}))
     settings = {"id": flags.id, "name": flags.name, "location": flags.location}
-    texts = (*settings.values(), flags.image, flags.machine, flags.accelerator, *(flags.args or ()))
-    given = [text for text in texts if text is not None]
-    if not given and not flags.for_job:
+    if not flags.for_job and not flags.labels and all(value is None for value in settings.values()):
         return doc
     with refusing(doc.source):
-        for text in given:
+        for text in _texts(astuple(flags)):
             checked_text(text, 0)
         request = _wrapped(doc.root)
         job = request.find("job") or Entries({})
@@ -64,10 +63,14 @@ def complete(doc: Document | None, flags: Flags) -> Document:
                 job = _complete_job(job, flags)
             if flags.name is not None and job.find("displayName"):
                 job = job.put("displayName", Scalar(flags.name))
+            if flags.labels:
+                job = job.put("labels", None)  # As in gcloud, the flag replaces the job's own.
             request = request.put("job", job)
         for key, value in settings.items():
             if value is not None:
                 request = request.put(key, Scalar(value))
+        if added := {key: Scalar(value) for key, value in flags.labels.items()}:
+            request = request.within("labels", lambda old: replace(old, entries={**old.entries, **added}))
         return replace(doc, root=within_size(request))
 
 
@@ -108,6 +111,14 @@ def _complete_job(job: Entries, flags: Flags) -> Entries:
         names = ", ".join("arguments" if name == "args" else f"--{name.replace('_', '-')}" for name in unfit)
         raise Unreadable(job.line, f"{form.title} takes no {names}. Leave that out")
     return form.complete(job, flags)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | Sequence):
+        for inner in value.items() if isinstance(value, Mapping) else value:
+            yield from _texts(inner)
 
 
 def _text_at(root: Node, *paths: tuple[str, ...]) -> str | None:

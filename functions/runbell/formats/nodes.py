@@ -1,7 +1,7 @@
 """The tree that YAML and JSON are both read into. A scalar keeps its text until a field gives it a type."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -34,11 +34,22 @@ class Scalar:
             self.text in NULLS or self.text in BOOLEANS or NUMBER.fullmatch(self.text) is not None
         )
 
+    def texts(self) -> Iterator[str]:
+        """The text of each value at or below this node."""
+        yield self.text
+
 
 @dataclass(frozen=True, slots=True)
 class Items:
     items: list["Node"]
     line: int = 0
+
+    @staticmethod
+    def of_texts(texts: Iterable[str]) -> "Items":
+        return Items([Scalar(text) for text in texts])
+
+    def texts(self) -> Iterator[str]:
+        return (text for item in self.items for text in item.texts())
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +57,9 @@ class Entries:
     entries: dict[str, "Node"]
     line: int = 0
     key_lines: dict[str, int] = field(default_factory=dict)
+
+    def texts(self) -> Iterator[str]:
+        return (text for value in self.entries.values() for text in value.texts())
 
     def find(self, name: str) -> "Node | None":
         """The value under either spelling of `name`, unless it is null."""

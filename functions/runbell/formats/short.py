@@ -2,12 +2,12 @@
 
 from runbell.core.request import Body
 from runbell.formats.context import Flags
-from runbell.formats.custom import custom_draft
+from runbell.formats.custom import complete_spec, custom_draft, put_account
 from runbell.formats.draft import MISPLACED, Draft, Setup
 from runbell.formats.fields import Field
 from runbell.formats.job_spec import checked_env, read_image, vary_spec
 from runbell.formats.machines import DEFAULT_MACHINE
-from runbell.formats.nodes import Entries, Items, Scalar
+from runbell.formats.nodes import Entries, Items, Scalar, Unreadable
 from runbell.formats.protos import Message, read_env, read_words
 
 KEYS = ("image", "machine", "accelerator", "command", "args", "env", "output", "strategy", "service_account")
@@ -31,10 +31,18 @@ def read(field: Field, setup: Setup) -> Draft:
 
 
 def complete(job: Entries, flags: Flags) -> Entries:
+    if flags.worker_pool_spec:
+        if job.put("serviceAccount", None).entries:
+            problem = "the short form takes no --worker-pool-spec. Use --image, --machine and --accelerator"
+            raise Unreadable(job.line, problem)
+        return complete_spec(job, flags)
     for key, text in (("image", flags.image), ("machine", flags.machine), ("accelerator", flags.accelerator)):
         if text is not None:
             job = job.put(key, Scalar(text))
-    return job.put("args", Items([Scalar(arg) for arg in flags.args])) if flags.args else job
+    for key, words in (("command", flags.command), ("args", flags.args)):
+        if words:
+            job = job.put(key, Items.of_texts(words))
+    return put_account(job, flags)
 
 
 def _container(given: dict[str, Field]) -> Body:

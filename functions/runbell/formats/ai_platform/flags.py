@@ -3,6 +3,7 @@
 from runbell.formats.ai_platform.hardware import OLD_NAMES, ROLES, TIERS
 from runbell.formats.ai_platform.program import CONTAINER_KEYS
 from runbell.formats.context import TRIAL_FLAGS, Flags
+from runbell.formats.custom import put_account
 from runbell.formats.nodes import Entries, Items, Node, Scalar, Unreadable
 from runbell.formats.tuning import put_counts
 
@@ -12,6 +13,11 @@ def complete(job: Entries, flags: Flags) -> Entries:
 
 
 def _complete(training: Entries, flags: Flags) -> Entries:
+    if flags.worker_pool_spec:
+        raise Unreadable(
+            training.line,
+            "a trainingInput takes no --worker-pool-spec. Use --image, --machine and --accelerator",
+        )
     if any(name in TRIAL_FLAGS for name in flags.for_job):
         if training.find("hyperparameters") is None:
             raise Unreadable(
@@ -20,7 +26,7 @@ def _complete(training: Entries, flags: Flags) -> Entries:
         training = training.within(
             "hyperparameters", lambda study: put_counts(study, flags, "maxTrials", "maxParallelTrials")
         )
-    training = _complete_program(training, flags)
+    training = put_account(_complete_program(training, flags), flags)
     worker = _type_of(training, "worker")
     has_workers = bool(worker) or _text(training.find("workerCount")) not in ("", "0")
     training = _complete_hardware(training, "master", flags)
@@ -31,18 +37,22 @@ def _complete(training: Entries, flags: Flags) -> Entries:
 
 
 def _complete_program(training: Entries, flags: Flags) -> Entries:
-    roles = ROLES[:2] if _has(training, "worker", "imageUri", *CONTAINER_KEYS) else ROLES[:1]
+    # The other roles run what the master runs.
+    own = [role for role in ROLES if role == "master" or _has(training, role, "imageUri", *CONTAINER_KEYS)]
+    first_two = [role for role in own if role in ROLES[:2]]
     if flags.image is not None:
-        for role in roles:
-            training = _configure(training, role, "imageUri", Scalar(flags.image))
+        training = _configure(training, first_two, "imageUri", Scalar(flags.image))
+    if flags.command and not (training.find("pythonModule") or training.find("packageUris")):
+        training = _configure(training, own, "containerCommand", Items.of_texts(flags.command))
+        # `args` cannot stand beside a containerCommand.
+        if shared := training.find("args"):
+            training = _configure(training.put("args", None), own, "containerArgs", shared)
     if not flags.args:
         return training
-    args = Items([Scalar(arg) for arg in flags.args])
+    args = Items.of_texts(flags.args)
     if not any(_has(training, role, *CONTAINER_KEYS) for role in ROLES):
         return training.put("args", args)
-    for role in roles:
-        training = _configure(training, role, "containerArgs", args)
-    return training
+    return _configure(training, own if flags.args_for_every_pool else first_two, "containerArgs", args)
 
 
 def _complete_hardware(training: Entries, role: str, flags: Flags) -> Entries:
@@ -58,7 +68,7 @@ def _complete_hardware(training: Entries, role: str, flags: Flags) -> Entries:
     name, _, number = accelerator.partition(":")
     parts = {"count": "0"} if accelerator.lower() == "none" else {"type": name, "count": number or "1"}
     config = Entries({key: Scalar(text) for key, text in parts.items()})
-    return _configure(training, role, "acceleratorConfig", config)
+    return _configure(training, [role], "acceleratorConfig", config)
 
 
 def _type_of(training: Entries, role: str) -> str:
@@ -71,8 +81,10 @@ def _has(training: Entries, role: str, *keys: str) -> bool:
     return isinstance(config, Entries) and any(config.find(key) for key in keys)
 
 
-def _configure(training: Entries, role: str, key: str, value: Node) -> Entries:
-    return training.within(f"{role}Config", lambda config: config.put(key, value))
+def _configure(training: Entries, roles: list[str], key: str, value: Node) -> Entries:
+    for role in roles:
+        training = training.within(f"{role}Config", lambda config: config.put(key, value))
+    return training
 
 
 def _text(node: Node | None) -> str:

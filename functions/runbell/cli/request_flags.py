@@ -1,0 +1,96 @@
+"""The flags that make or change a request. A new one is a field here, and every such command takes it."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from runbell.cli.options import Variables, pairs
+from runbell.core.errors import InvalidInput
+
+if TYPE_CHECKING:
+    from runbell.formats import Flags
+
+
+@dataclass(frozen=True)
+class RequestFlags:
+    """As they were typed."""
+
+    config: Annotated[str | None, Option(metavar="FILE", help="The job file, as gcloud takes it.")] = None
+    image: Annotated[str | None, Option(metavar="URI", help="Container image.")] = None
+    machine: Annotated[str | None, Option(metavar="TYPE", help="Machine type, such as g2-standard-8.")] = None
+    accelerator: Annotated[str | None, Option(metavar="TYPE:N", help="Such as NVIDIA_L4:1.")] = None
+    id: Annotated[str | None, Option("--id", metavar="ID", help="The job's id. One id, one job.")] = None
+    name: Annotated[
+        str | None, Option("--name", "--display-name", metavar="NAME", help="The job's name, for people.")
+    ] = None
+    location: Annotated[
+        str | None, Option("--location", "--region", metavar="REGION", help="Such as us-central1.")
+    ] = None
+    worker_pool_spec: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE,...", help="One pool, as gcloud spells it. Repeat it for each pool."),
+    ] = None
+    python_package_uris: Annotated[
+        list[str] | None, Option(metavar="URI,...", help="Packages for the pools with an executor-image-uri.")
+    ] = None
+    command: Annotated[list[str] | None, Option(metavar="WORD,...", help="Every container's command.")] = None
+    args: Annotated[list[str] | None, Option(metavar="ARG,...", help="Every pool's arguments.")] = None
+    labels: Annotated[list[str] | None, Option(metavar="KEY=VALUE,...", help="The job's labels.")] = None
+    service_account: Annotated[str | None, Option(metavar="EMAIL", help="Whom the job runs as.")] = None
+    max_trial_count: Annotated[
+        int | None, Option(metavar="N", min=1, help="Trials of a tuning job, in all.")
+    ] = None
+    parallel_trial_count: Annotated[
+        int | None, Option(metavar="N", min=1, help="Trials that run at once.")
+    ] = None
+    var: Variables = None
+
+    def read(self, after_dashes: list[str]) -> "Flags":
+        """Those that are laid over a request, with the arguments that followed `--`."""
+        from runbell.formats import Flags, gcloud
+
+        args = gcloud.read_list("--args", self.args)
+        if args and after_dashes:
+            raise InvalidInput("--args: there are also arguments after --. Keep one of the two.")
+        package_uris = gcloud.read_list("--python-package-uris", self.python_package_uris)
+        labels = [gcloud.read_pairs("--labels", text) for text in self.labels or ()]
+        return Flags(
+            image=self.image,
+            machine=self.machine,
+            accelerator=self.accelerator,
+            id=self.id,
+            name=self.name,
+            location=self.location,
+            worker_pool_spec=tuple(gcloud.read_pools(self.worker_pool_spec, package_uris)),
+            python_package_uris=tuple(package_uris),
+            command=tuple(gcloud.read_list("--command", self.command)),
+            args=tuple(args or after_dashes),
+            args_for_every_pool=bool(args),
+            labels=pairs("--labels", [f"{key}={value}" for each in labels for key, value in each.items()]),
+            service_account=self.service_account,
+            max_trial_count=self.max_trial_count,
+            parallel_trial_count=self.parallel_trial_count,
+        )
+
+
+def takes_request_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer each of the fields in place of the command's `flags` parameter, and fills that in."""
+    fields = inspect.signature(RequestFlags).parameters
+    parameters = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for own in inspect.signature(command).parameters.values()
+        for parameter in (fields.values() if own.name == "flags" else [own])
+    ]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        flags = RequestFlags(**{name: given.pop(name) for name in fields})
+        command(flags=flags, **given)
+
+    run.__dict__["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
