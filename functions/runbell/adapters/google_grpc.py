@@ -17,12 +17,18 @@ Client = TypeVar("Client")
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
+    # As Google's own clients do. Cloud Run drops idle connections, and only a ping finds one dead.
+    ("grpc.keepalive_time_ms", 30_000),
     # By default a channel waits up to two minutes before it looks for a server that has come back.
     ("grpc.initial_reconnect_backoff_ms", 200),
     ("grpc.max_reconnect_backoff_ms", 2000),
     # Spares a hand-over between threads for each document of a query.
     ("SingleThreadedUnaryStream", 1),
 ]
+
+
+def emulator_channel(address: str) -> grpc.Channel:
+    return grpc.insecure_channel(address, [*_OPTIONS, ("grpc.enable_http_proxy", 0)])
 
 
 class Connection(Generic[Client]):
@@ -50,7 +56,7 @@ class Connection(Generic[Client]):
 
     def _channel(self) -> grpc.Channel:
         if self._emulator:
-            return grpc.insecure_channel(self._emulator, [*_OPTIONS, ("grpc.enable_http_proxy", 0)])
+            return emulator_channel(self._emulator)
         host = f"{self._transport.DEFAULT_HOST}:443"
         return self._transport.create_channel(host, credentials=self._credentials, options=_OPTIONS)
 

@@ -1,19 +1,16 @@
-"""Google's Firestore and Pub/Sub emulators: finding them, running them, and setting up topics."""
+"""Google's Firestore and Pub/Sub emulators: finding them and running them."""
 
-import base64
 import shutil
-from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
-
-import requests
+from typing import TYPE_CHECKING, Self
 
 from runbell.core.errors import InvalidInput
 from runbell.local.processes import Child
-from runbell.ports import Message
 
-TOPICS = ("submit", "ticks", "events", "dead-letter")
+if TYPE_CHECKING:
+    from runbell.local.google_clients import Topics
+
 _INSTALL = "gcloud components install cloud-firestore-emulator pubsub-emulator"
 _INSTALL_APT = "apt-get install google-cloud-cli-firestore-emulator google-cloud-cli-pubsub-emulator"
 _FIRESTORE_MAIN = "com.google.cloud.datastore.emulator.firestore.CloudFirestore"
@@ -43,8 +40,13 @@ class GoogleEmulators:
             for child in (self._firestore, self._pubsub):
                 stack.callback(child.kill)
                 child.start()
+            # Google's clients are slow to load, and a server on SQLite needs none of them.
+            from runbell.local import google_clients
+
             self._firestore.wait_until_listening()
             self._pubsub.wait_until_listening()
+            google_clients.check_firestore(self._firestore.address)
+            google_clients.check_pubsub(self._pubsub.address)
             self._stack = stack.pop_all()
         return self
 
@@ -52,81 +54,9 @@ class GoogleEmulators:
         self._stack.close()
 
     def topics(self, project: str, deployment: str) -> "Topics":
+        from runbell.local.google_clients import Topics
+
         return Topics(self._pubsub.address, project, deployment)
-
-
-class Topics:
-    """One deployment's topics and subscriptions on the Pub/Sub emulator, while the context lasts."""
-
-    def __init__(self, address: str, project: str, deployment: str) -> None:
-        self._root = f"http://{address}/v1"
-        self._project = project
-        self._deployment = deployment
-        self._stack = ExitStack()
-
-    def __enter__(self) -> Self:
-        for topic in TOPICS:
-            self._create(self.path(topic), {})
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._stack.close()
-
-    def path(self, topic: str) -> str:
-        return f"projects/{self._project}/topics/{self._deployment}-{topic}"
-
-    def subscribe(self, name: str, topic: str, push_to: str | None = None) -> None:
-        """With no URL to push to, the messages wait for `pull`."""
-        body: dict[str, Any] = {"topic": self.path(topic), "ackDeadlineSeconds": 60}
-        if push_to:
-            body["pushConfig"] = {"pushEndpoint": push_to}
-            # No retryPolicy: with one, the emulator can stop redelivering for good after a few failures.
-            body["deadLetterPolicy"] = {
-                "deadLetterTopic": self.path("dead-letter"),
-                "maxDeliveryAttempts": 100,
-            }
-        self._create(self._subscription(name), body)
-
-    def publish(self, topic: str, data: bytes, attributes: Mapping[str, str] | None = None) -> str:
-        """Returns the message's id."""
-        message = {"data": base64.b64encode(data).decode(), "attributes": dict(attributes or {})}
-        return str(
-            self._call("POST", f"{self.path(topic)}:publish", {"messages": [message]})["messageIds"][0]
-        )
-
-    def pull(self, name: str) -> list[Message]:
-        """Takes and acknowledges the messages that are waiting."""
-        path = self._subscription(name)
-        messages: list[Message] = []
-        request = {"maxMessages": 1000, "returnImmediately": True}
-        while received := self._call("POST", f"{path}:pull", request).get("receivedMessages"):
-            self._call("POST", f"{path}:acknowledge", {"ackIds": [each["ackId"] for each in received]})
-            for message in (each["message"] for each in received):
-                data = base64.b64decode(message.get("data", ""))
-                messages.append(Message(data, message.get("attributes", {})))
-        return messages
-
-    def _subscription(self, name: str) -> str:
-        return f"projects/{self._project}/subscriptions/{self._deployment}-{name}"
-
-    def _create(self, path: str, body: dict[str, Any]) -> None:
-        self._call("PUT", path, body)
-        # Left behind, a subscription would push to a port that something else may have taken.
-        self._stack.callback(self._delete, path)
-
-    def _delete(self, path: str) -> None:
-        with suppress(ConnectionError):  # It went with the emulator.
-            self._call("DELETE", path, None)
-
-    def _call(self, method: str, path: str, body: dict[str, Any] | None) -> Any:
-        try:
-            with requests.Session() as session:
-                session.trust_env = False  # No proxy stands between us and loopback.
-                reply = session.request(method, f"{self._root}/{path}", json=body, timeout=30)
-            reply.raise_for_status()
-            return reply.json()
-        except requests.RequestException as error:
-            raise ConnectionError(f"The Pub/Sub emulator: {error}") from error
 
 
 def _jar(pattern: str) -> str:

@@ -4,8 +4,10 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -33,6 +35,25 @@ def free_port(port: int = 0) -> int:
         return int(listener.getsockname()[1])
 
 
+def _reserve(port: int, owner: object) -> int:
+    """Keeps the port from being handed out as a free one, for as long as its owner lives.
+
+    Each of Google's emulators asks for any free port for an inner server that speaks only gRPC. Given one
+    that was meant for a child, that server answers in the child's place.
+    """
+    # Elsewhere two sockets cannot share a port. macOS hands ports out in turn, so it repeats none soon.
+    if sys.platform != "linux":
+        return free_port(port)
+    if port:
+        free_port(port)
+    holder = socket.socket()
+    weakref.finalize(owner, holder.close)
+    # It never listens, so a server that names the port can still bind to it.
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind((HOST, port))
+    return int(holder.getsockname()[1])
+
+
 class Child:
     """A server in its own process group. It can be killed and started again on the same port."""
 
@@ -47,7 +68,7 @@ class Child:
     ) -> None:
         """The command is given `--host` and `--port`. A quiet child is heard only if it cannot start."""
         self.name = name
-        self.port = free_port(port)
+        self.port = _reserve(port, self)
         self.address = f"{HOST}:{self.port}"
         self._command = [*command, f"--host={HOST}", f"--port={self.port}"]
         self._env = env
