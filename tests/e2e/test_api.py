@@ -48,7 +48,7 @@ def test_lists_filter_and_page_newest_first(rig, size):
         ("GET", "/v1/jobs/one/logs?cursor=zzz", None, 400),
         ("GET", '/v1/jobs/one/logs?replica=a" OR "', None, 400),
         ("POST", "/v1/jobs", "[]", 400),
-        ("POST", "/v1/jobs", "#" * 300_000, 413),
+        pytest.param("POST", "/v1/jobs", "#" * (2**20 + 1), 413, id="large"),
         ("POST", "/v1/jobs/one/rerun", "[]", 400),
         ("POST", "/v1/jobs/one/rerun", '{"id": "one"}', 409),
         ("PATCH", "/v1/jobs/one", '{"retry": {}}', 400),

@@ -88,7 +88,7 @@ def test_a_redelivered_message_with_no_id_makes_one_job(rig):
         (b"[]", {}, "not a mapping"),
         (b'{"job": {"machine": "n1-standard-4"}}', {}, "image"),
         (b'{"id": "\\ud800", "job": {"image": "x"}}', {}, "request"),
-        (b"#" * 300_000, {}, "256"),
+        (b"#" * (2**20 + 1), {}, "over 1 MiB"),
     ],
     ids=["base64", "number", "no data", "syntax", "list", "no image", "surrogate", "large"],
 )

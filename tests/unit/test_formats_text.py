@@ -122,8 +122,8 @@ ALIAS_TOWER = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n i
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        pytest.param(ALIAS_BOMB, "256 KiB", id="alias bomb"),
-        pytest.param("image: " + "a" * 300_000, "256 KiB", id="long"),
+        pytest.param(ALIAS_BOMB, "1 MiB", id="alias bomb"),
+        pytest.param("image: " + "a" * 1_100_000, "1 MiB", id="long"),
         pytest.param(ALIAS_TOWER, "32 levels", id="alias tower"),
         pytest.param("[" * 200_000, "32 levels", id="json"),
         pytest.param("a: " + "[" * 200_000, "32 levels", id="flow"),
@@ -139,7 +139,7 @@ def test_past_the_limits_the_refusal_takes_little_memory(text, cause):
         assert tracemalloc.get_traced_memory()[1] < 5_000_000
     finally:
         tracemalloc.stop()
-    assert isinstance(caught.value, TooLarge) == (cause == "256 KiB")
+    assert isinstance(caught.value, TooLarge) == (cause == "1 MiB")
 
 
 @pytest.mark.parametrize("start", ["", "# yaml\n"])

@@ -11,7 +11,7 @@ Body = dict[str, Any]
 """A job in its backend's own camelCase JSON."""
 
 MAX_ATTEMPTS = 10
-MAX_REQUEST_BYTES = 256 * 1024
+MAX_REQUEST_BYTES = 1024 * 1024
 
 FAILURE_CAUSES = (
     "user_code",

@@ -2,7 +2,7 @@
 
 from runbell.core.duration import parse_duration
 from runbell.formats.context import Context, Flags
-from runbell.formats.document import Document, from_value, load, substitute
+from runbell.formats.document import Document, from_value, load, load_stored, substitute
 from runbell.formats.envelope import complete, fingerprint, given_id, given_name, resolve_id, with_id
 from runbell.formats.placement import placement_of
 from runbell.formats.policy import read_policy_change
@@ -21,6 +21,7 @@ __all__ = [
     "given_id",
     "given_name",
     "load",
+    "load_stored",
     "parse_duration",
     "placement_of",
     "read_policy_change",

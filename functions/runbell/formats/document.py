@@ -27,6 +27,9 @@ from runbell.formats.nodes import (
 )
 from runbell.formats.yaml_text import read_yaml
 
+ROOM_FOR_ID = 1024
+"""How far past the limit a request may grow, so that one at the limit can be rerun under a longer id."""
+
 
 @dataclass(frozen=True, repr=False)
 class Document:
@@ -67,12 +70,18 @@ def from_value(value: object) -> Document:
         return Document(within_size(_Converter().node(value, "", 1)))
 
 
+def load_stored(text: str, source: str) -> Document:
+    """A request that was accepted and stored as JSON. Its id may have taken it past the size limit."""
+    with refusing(source):
+        return Document(read_json(text), source)
+
+
 def substitute(doc: Document, variables: Mapping[str, str]) -> Document:
     """Replace `${NAME}` in values, once, for these names only. Raises InvalidInput or TooLarge."""
     with refusing(doc.source):
         for value in variables.values():
             checked_text(value, 0)
-        return replace(doc, root=within_size(_Substitution(variables).node(doc.root)))
+        return replace(doc, root=within_size(_Substitution(variables).node(doc.root), ROOM_FOR_ID))
 
 
 @contextmanager
@@ -84,8 +93,8 @@ def refusing(source: str | None) -> Iterator[None]:
         raise refusal(f"{place(source, error.line, '') or 'request: '}{error.problem}") from None
 
 
-def within_size(node: Node) -> Node:
-    if len(write_json(node).encode()) > MAX_REQUEST_BYTES:
+def within_size(node: Node, room: int = 0) -> Node:
+    if len(write_json(node).encode()) > MAX_REQUEST_BYTES + room:
         raise TooBig
     return node
 

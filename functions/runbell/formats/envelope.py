@@ -8,7 +8,7 @@ from typing import Any
 
 from runbell.core.ids import derived_id, job_id
 from runbell.formats.context import Context, Flags
-from runbell.formats.document import Document, refusing, within_size
+from runbell.formats.document import ROOM_FOR_ID, Document, refusing, within_size
 from runbell.formats.draft import MISPLACED
 from runbell.formats.forms import form_of_fragment, forms_of
 from runbell.formats.names import MAX_NAME_LENGTH
@@ -71,7 +71,7 @@ def complete(doc: Document | None, flags: Flags) -> Document:
                 request = request.put(key, Scalar(value))
         if added := {key: Scalar(value) for key, value in flags.labels.items()}:
             request = request.within("labels", lambda old: replace(old, entries={**old.entries, **added}))
-        return replace(doc, root=within_size(request))
+        return replace(doc, root=within_size(request, ROOM_FOR_ID))
 
 
 def fingerprint(doc: Document) -> str:

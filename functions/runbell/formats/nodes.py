@@ -91,7 +91,7 @@ class Unreadable(Exception):
 
 class TooBig(Unreadable):
     def __init__(self) -> None:
-        super().__init__(0, "is over 256 KiB, with any aliases expanded. Keep large data in Cloud Storage")
+        super().__init__(0, "is over 1 MiB, with any aliases expanded. Keep large data in Cloud Storage")
 
 
 def is_null(node: Node) -> bool:

@@ -85,7 +85,7 @@ def rerun(services: Services, job_id: str, new_id: str | None) -> submit.Accepte
     if text is None:
         raise Conflict(f"Job {job.id} was started elsewhere, so Runbell has no request to run again.")
     unique, now = services.new_token()[:8], datetime.fromtimestamp(services.clock(), UTC)
-    document = formats.with_id(formats.load(text.encode(), job.id), new_id or derived_id(job.name, unique))
+    document = formats.with_id(formats.load_stored(text, job.id), new_id or derived_id(job.name, unique))
     where = submit.context(services, unique, now, job.name)
     if formats.resolve_id(document, where) == job.id:
         raise Conflict(f"A rerun is a new job, so it needs an id other than {job.id}.")

@@ -132,7 +132,7 @@ def _start(services: Services, schedule: Schedule, slot: Instant, job_id: str) -
     request = services.store.blob("schedules", name)
     if request is None:
         raise _missing(name)
-    document = formats.with_id(formats.load(request, name), job_id)
+    document = formats.with_id(formats.load_stored(request.decode(), name), job_id)
     where = submit.context(services, job_id, schedule.timetable.local(slot), name)
     accepted = submit.submit(services, document, where, schedule=name)
     _change(services, name, lambda old: rules.started(old, Run(slot=slot, job_id=accepted.job.id)))

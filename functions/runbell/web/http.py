@@ -68,10 +68,13 @@ def answers_problems(route: Callable[P, Response]) -> Callable[P, Response]:
 
 
 def read_body(request: Request, limit: int) -> bytes:
-    """At most one byte past the limit, which is enough for the reader to refuse it."""
-    if (request.content_length or 0) > limit:
-        raise TooLarge(f"The body is over {limit // 1024} KiB. Move long values to a file in Cloud Storage.")
-    return request.get_data()[: limit + 1]
+    """Raises TooLarge. A chunked body states no length, so it is read until it is one byte over."""
+    request.max_content_length = limit + 1
+    if (request.content_length or 0) > limit or len(request.get_data()) > limit:
+        raise TooLarge(
+            f"The body is over {limit / 2**20:g} MiB. Move long values to a file in Cloud Storage."
+        )
+    return request.get_data()
 
 
 def refuse_other_sites(request: Request) -> None:
