@@ -184,6 +184,8 @@ class LogSource(NamedTuple):
     remote_name: str
     since: Instant
     """No line is older than this."""
+    blamed: str | None = None
+    """The replica that the backend blames for a failure."""
 
 
 class Logs(Protocol):
@@ -193,7 +195,10 @@ class Logs(Protocol):
         """The lines after a cursor, which starts empty. Raises InvalidInput on one that it did not make."""
 
     def tail(self, source: LogSource) -> list[LogLine]:
-        """The last few hundred lines, oldest first. Gives up within seconds, since an ending waits on it."""
+        """The last lines, oldest first, reaching further back if the blamed replica's show no error.
+
+        Gives up within seconds, since an ending waits on it.
+        """
 
     def latest(self, sources: Sequence[LogSource]) -> dict[str, Instant | None]:
         """By remote name, the time of the newest line, or None if there is none after its `since`.

@@ -4,7 +4,6 @@ from runbell.core.diagnosis import diagnose
 from runbell.core.masking import mask, secrets_in
 from runbell.core.observations import Evidence
 from runbell.core.remote import LogLine, Remote
-from runbell.core.tail import MAX_CHARACTERS, read_tail
 from tests.support.records import NAME, running
 
 EXIT = "The replica workerpool0-0 exited with a non-zero status of 1. Termination reason: Error. "
@@ -180,9 +179,10 @@ def test_a_secret_that_is_a_plain_word_does_not_change_the_cause(error, secret, 
     assert found.cause == cause and secret not in found.message
 
 
-def test_an_exception_of_any_length_is_bounded_before_it_is_searched():
+def test_an_exception_of_any_number_of_lines_gives_a_short_message_and_tail():
     lines = [*traceback("XlaRuntimeError: failed"), *["  RESOURCE_EXHAUSTED: shard"] * 20_000]
-    assert len(read_tail(lines, ()).exception) <= MAX_CHARACTERS
+    found = ending(EXIT, ["\n".join(lines)])
+    assert "XlaRuntimeError" in found.message and len(found.model_dump_json()) < 5000
 
 
 def test_a_secret_that_colour_codes_split_is_masked_and_other_colours_stay():

@@ -9,6 +9,7 @@ from typing import Any
 from runbell.adapters.google_auth import GoogleAccess, failure
 from runbell.adapters.log_cursor import LogCursor
 from runbell.core.allowance import Allowance
+from runbell.core.diagnosis import shows_an_error
 from runbell.core.errors import InvalidInput
 from runbell.core.model import Instant
 from runbell.core.remote import LogLine
@@ -20,7 +21,6 @@ _SERVICE = "Cloud Logging"
 _SHARES = {"silence": 15, "read": 30, "tail": 58}
 _ALL = 58
 _TAIL_TIMEOUT = 5.0
-_TAIL_LINES = 300
 _PAGE_SIZE = 1000
 _CLOCK_SLACK = 600.0
 
@@ -44,7 +44,7 @@ class CloudLogs:
         if place.after:
             terms.append(f'receiveTimestamp>"{_stamp(place.after)}"')
         if replica:
-            terms.append(f"resource.labels.task_name={json.dumps(replica)}")
+            terms.append(_by(replica))
         entries, token = self._list(source, terms, "read", "asc", _PAGE_SIZE, place.page_token)
         lines = [
             _line(entry)
@@ -56,11 +56,28 @@ class CloudLogs:
 
     def tail(self, source: LogSource) -> list[LogLine]:
         terms = [_about([source]), _from(source.since - _CLOCK_SLACK)]
+        lines, token = self._newest(source, terms)
+        blamed = [line for line in lines if line.replica == source.blamed]
+        if not (token and source.blamed) or shows_an_error(blamed):
+            return lines
+        others = [line for line in lines if line.replica not in (source.blamed, "service")]
+        try:
+            if not others:  # A restarted container can print pages of its own after the error.
+                return self._newest(source, terms, token)[0] + lines
+            theirs, _ = self._newest(source, [*terms, _by(source.blamed)])
+        except Unavailable:
+            if blamed:
+                return lines
+            raise
+        return sorted((theirs or blamed) + others, key=lambda line: line.time or 0)
+
+    def _newest(self, source: LogSource, terms: list[str], token: str = "") -> tuple[list[LogLine], str]:
+        """A page of lines, oldest first, and the token for the page before it."""
         timeout = min(self._timeout, _TAIL_TIMEOUT)
-        entries, token = self._list(source, terms, "tail", "desc", _TAIL_LINES, timeout=timeout)
+        entries, token = self._list(source, terms, "tail", "desc", _PAGE_SIZE, token, timeout)
         if token and not entries:  # An empty page may still be followed by a full one.
-            entries, _ = self._list(source, terms, "tail", "desc", _TAIL_LINES, token, timeout)
-        return [_line(entry) for entry in reversed(entries)]
+            entries, token = self._list(source, terms, "tail", "desc", _PAGE_SIZE, token, timeout)
+        return [_line(entry) for entry in reversed(entries)], token
 
     def latest(self, sources: Sequence[LogSource]) -> dict[str, Instant | None]:
         names = {remote_id(source.remote_name): source.remote_name for source in sources}
@@ -112,6 +129,10 @@ class CloudLogs:
 
 def _about(sources: Sequence[LogSource]) -> str:
     return log_filter(sources[0].scope.kind, [remote_id(source.remote_name) for source in sources])
+
+
+def _by(replica: str) -> str:
+    return f"resource.labels.task_name={json.dumps(replica)}"
 
 
 def _from(instant: Instant) -> str:

@@ -8,10 +8,10 @@ from contextlib import suppress
 from runbell.adapters.submarine_api import UNUSABLE, SubmarineApi
 from runbell.adapters.submarine_saved import PodLog, SavedLogs
 from runbell.core.cursor import FOREIGN, pack, unpack
+from runbell.core.diagnosis import shows_an_error
 from runbell.core.errors import InvalidInput
 from runbell.core.model import Instant
 from runbell.core.remote import LogLine
-from runbell.core.tail import TRACEBACK
 from runbell.ports import LogPage, LogSource, Unavailable
 
 SAVE_TRIES = 3
@@ -55,11 +55,14 @@ class SubmarineLogs:
         except Unavailable:
             if not pods:
                 raise
-        ends = {pod: log.lines[-_TAIL_LINES:] for pod, log in sorted(pods.items())}
+        ends = {
+            pod: [LogLine(None, pod, text) for text in log.lines[-_TAIL_LINES:]]
+            for pod, log in sorted(pods.items())
+        }
         leader = _leader(pods)
         # With no times to go by, the pod that is most likely to explain an ending goes last.
-        order = sorted(ends, key=lambda pod: (any(TRACEBACK in text for text in ends[pod]), pod == leader))
-        return [LogLine(None, pod, text) for pod in order for text in ends[pod]][-_TAIL_LINES:]
+        order = sorted(ends, key=lambda pod: (len(ends) > 1 and shows_an_error(ends[pod]), pod == leader))
+        return [line for pod in order for line in ends[pod]][-_TAIL_LINES:]
 
     def latest(self, sources: Sequence[LogSource]) -> dict[str, Instant | None]:
         """Its lines have no times, so silence cannot be judged."""

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from runbell.core import experiment
 from runbell.core import observations as o
+from runbell.core.diagnosis import blamed_replica
 from runbell.core.job import Job
 from runbell.core.masking import mask
 from runbell.core.remote import Remote
@@ -106,10 +107,20 @@ def _gather(services: Services, job: Job, remote: Remote, budget: Budget) -> o.E
     except records.Unreadable:
         secrets = []
     lines, fault = None, None
-    if explain and (ran or remote.phase != "cancelled"):
-        source = LogSource(job.scope, remote.name, attempt.created_at)
-        lines, fault = extra(services, job, budget, "logs", lambda: services.logs[job.kind].tail(source))
+    # Where a batch job logs is not known, so a read would spend quota and show nothing.
+    if explain and job.kind != "batch" and (ran or remote.phase != "cancelled"):
+        source = _log_source(job, remote)
+        logs = services.logs
+        lines, fault = extra(services, job, budget, "logs", lambda: logs[source.scope.kind].tail(source))
     return o.Evidence(lines or (), secrets, measured, fault is not None)
+
+
+def _log_source(job: Job, remote: Remote) -> LogSource:
+    """A pipeline's own log holds only its changes of state. A task's output is under the job that ran it."""
+    scope, name = job.scope, remote.name
+    if remote.failed_task and remote.failed_task.remote_name:
+        scope, name = scope._replace(kind="custom"), remote.failed_task.remote_name
+    return LogSource(scope, name, job.attempts[-1].created_at, blamed_replica(remote))
 
 
 def _open_run(services: Services, job: Job, budget: Budget) -> o.Observation:

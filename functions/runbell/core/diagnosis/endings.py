@@ -1,0 +1,128 @@
+"""From what the backend and the job's output say, to a cause and a message."""
+
+from collections.abc import Sequence
+
+from runbell.core.diagnosis.excerpts import log_tail
+from runbell.core.diagnosis.failures import read
+from runbell.core.diagnosis.lines import clean, clip
+from runbell.core.diagnosis.messages import ADVICE, MAX_MESSAGE, advise, explain
+from runbell.core.diagnosis.root import Finding, find_root, shortage
+from runbell.core.diagnosis.signals import KILL, Signal
+from runbell.core.diagnosis.vertex import Account, read_error
+from runbell.core.duration import format_duration
+from runbell.core.job import Ending, Job
+from runbell.core.observations import Evidence
+from runbell.core.remote import LogLine, Remote
+from runbell.core.text import one_line
+
+DEFAULT_TIMEOUT = 7 * 86400.0
+_MAX_PEERS = 16
+
+
+def refusal(cause: str, message: str) -> Ending:
+    return Ending(state="failed", cause=cause, message=advise(cause, message))
+
+
+def blamed_replica(remote: Remote) -> str | None:
+    return _account(remote).replica
+
+
+def diagnose(job: Job, remote: Remote, evidence: Evidence) -> Ending:
+    if remote.phase == "succeeded":
+        return Ending(state="succeeded", exit_code=0 if job.kind == "custom" else None)
+    account = _account(remote)
+    finding = _search(account, evidence.lines, evidence.secrets)
+    words = clip(account.words, evidence.secrets)
+    if remote.phase == "cancelled":
+        ending = _cancelled(job, remote)
+    elif remote.phase == "expired":
+        ending = _failed("expired", f"The job expired before it could finish. {words}")
+    elif remote.phase == "partial":
+        ending = _failed("partial", f"The job only partly succeeded, so some output is missing. {words}")
+    else:
+        # The cause is read from unmasked text, since a secret can be as plain a word as "memory".
+        cause = _cause(job, account, _search(account, evidence.lines, None))
+        tasks = account.tasks and clip(account.tasks, evidence.secrets)
+        shown = account._replace(words=words, tasks=tasks)
+        ending = _failed(cause, explain(cause, shown, finding, _silence(job, remote, evidence)))
+    return ending.model_copy(update={"log_tail": log_tail(finding), "exit_code": account.exit_code})
+
+
+def _account(remote: Remote) -> Account:
+    """A pipeline's own error only names its tasks, so the failed task's takes its place."""
+    if task := remote.failed_task:
+        return read_error(task.error, task.error_code)._replace(tasks=task.name)
+    return read_error(remote.error, remote.error_code)
+
+
+def _search(account: Account, lines: Sequence[LogLine], secrets: Sequence[str] | None) -> Finding:
+    """Looks in the blamed replica's log, then in what the error quotes, then in the other replicas' logs."""
+
+    def look(entries: Sequence[LogLine], signal: Signal | None) -> Finding:
+        return find_root(read(clean(entries, secrets)), signal)
+
+    # When the platform ends a job, the program has no more say than when it is killed.
+    signal = KILL if account.cause in ADVICE else account.signal
+    output = [line for line in lines if line.replica != "service"]
+    theirs = [line for line in output if account.replica in (None, line.replica)]
+    quoted = [LogLine(None, account.replica or "", account.quoted)]
+    # All trials log under one job, and only the quoted text is surely the failed one's.
+    findings = [
+        look(entries, signal) for entries in ((quoted, theirs) if account.trial else (theirs, quoted))
+    ]
+    findings = [finding for finding in findings if any(line.text for line in finding.reading.lines)]
+    best = next((finding for finding in findings if finding.standing == "root"), None)
+    if best or (findings and findings[0].standing != "fallout"):
+        return best or findings[0]
+    others = [line for line in output if account.replica not in (None, line.replica)]
+    if not findings:
+        return look(others, signal)
+    for name in list(dict.fromkeys(line.replica for line in others))[:_MAX_PEERS]:
+        peer = look([line for line in others if line.replica == name], None)
+        if peer.signal is KILL or (peer.standing == "root" and peer.failure and not peer.failure.handled):
+            return peer
+    return findings[0]
+
+
+def _cause(job: Job, account: Account, finding: Finding) -> str:
+    if account.cause in ("stockout", "preempted"):
+        # The backend has one wording for a machine that it never found and a Spot machine that it took back.
+        lost = account.cause == "preempted" or job.placement.strategy == "SPOT"
+        return "preempted" if lost and job.attempts[-1].started_at is not None else "stockout"
+    if account.cause:
+        return account.cause
+    failure = finding.failure if finding.standing == "root" else None
+    in_program = account.exit_code is not None or account.tasks is not None
+    if failure and (in_program or not account.words) and (lacking := shortage(failure)):
+        return lacking[0]
+    # Submarine never gives a reason, so there an error in the log is as good as an exit status.
+    logged = finding.standing in ("root", "fallout", "wrapper") or finding.signal is not None
+    return "user_code" if in_program or (job.kind == "submarine" and logged) else "unknown"
+
+
+def _silence(job: Job, remote: Remote, evidence: Evidence) -> str:
+    """What to say when the log shows nothing. That means something only if the right log was read."""
+    task_log = remote.failed_task and remote.failed_task.remote_name
+    if job.kind == "batch" or (job.kind == "pipeline" and not task_log):
+        return "See its log in the console."
+    return "Its logs could not be read just then." if evidence.unread else "It logged no reason."
+
+
+def _cancelled(job: Job, remote: Remote) -> Ending:
+    """Vertex AI reports its own timeout as a cancellation, so only the elapsed time tells them apart."""
+    timeout = job.placement.timeout or (DEFAULT_TIMEOUT if job.kind == "custom" else None)
+    started = job.attempts[-1].started_at
+    # The clocks behind the two times differ a little.
+    if (
+        timeout
+        and started
+        and remote.ended_at
+        and remote.ended_at - started >= timeout - min(timeout / 20, 5)
+    ):
+        message = f"Ran into its scheduling.timeout of {format_duration(timeout)}. Raise it, or train less."
+        return _failed("run_timeout", message)
+    return Ending(state="cancelled", cause="external", message="Cancelled outside Runbell.")
+
+
+def _failed(cause: str, message: str) -> Ending:
+    return Ending(state="failed", cause=cause, message=one_line(message, MAX_MESSAGE))

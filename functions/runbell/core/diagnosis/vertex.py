@@ -1,0 +1,135 @@
+"""What Vertex AI's error texts say. All of its wording is here.
+
+A text starts with the platform's own words. It may go on to quote the job's output, and may hold names that
+a user chose. Neither picks the cause, so a program cannot pass its bug off as a stockout and be retried.
+"""
+
+import re
+from typing import Literal, NamedTuple
+
+from runbell.core.diagnosis.lines import TRACEBACK
+from runbell.core.diagnosis.signals import Signal, signal_of
+from runbell.core.diagnosis.table import Rule, Table
+
+# No rule is a lone word that could be a name, or depends on the product's name, which varies.
+CAUSES = Table(
+    Rule(r"low on memory", "Replicas low on memory: workerpool1.", "out_of_memory"),
+    Rule(r"ran out[ -]of[ -]memory", "The replica worker 2 ran out-of-memory.", "out_of_memory"),
+    Rule(r"(?:reason:|was|with) OOMKilled|^OOMKilled", "Termination reason: OOMKilled.", "out_of_memory"),
+    Rule(r"low on disk|ran out[ -]of[ -]disk", "Replicas low on disk: workerpool1.", "out_of_disk"),
+    Rule(r"[Rr]esources are insufficient in", "Resources are insufficient in region: us-east4.", "stockout"),
+    Rule(r"does not have enough resources", "The zone does not have enough resources.", "stockout"),
+    Rule(r"(?:was|were|been|got) preempted(?![\w-])", "The replica was preempted.", "preempted"),
+    Rule(r"(?:^|with |due to |(?:reason|state|[Ee]rror): ?)STOCKOUT(?![\w=/-])", "STOCKOUT", "preempted"),
+    Rule(r"exceeds? quota limits", "The following quota metrics exceed quota limits: x", "quota"),
+    Rule(r"[Qq]uota (?:exhausted|exceeded)", "Quota exhausted.", "quota"),
+    Rule(r"[Ii]nternal error (?:occurred|happened|encountered)", "Internal error happened", "internal"),
+    Rule(r"^INTERNAL\.?$", "INTERNAL", "internal"),
+    Rule(r"(?:not have|[Mm]issing) permission", "You do not have permission to act as x.", "permission"),
+    Rule(r"[Pp]ermission (?:\S{1,200} )?denied", "Permission 'a.b.create' denied on resource", "permission"),
+    Rule(r"IAM permission\(s\)", "It does not have `[a.b]` IAM permission(s) to the bucket", "permission"),
+    Rule(r"should be granted access", "The agent should be granted access to the image", "permission"),
+    Rule(r"does not have [\w.]{1,80} access", "It does not have storage.objects.get access", "permission"),
+    Rule(r"(?:is|are) not supported", 'Machine type "a9" is not supported.', "invalid_spec"),
+    Rule(r"[Tt]he image \S{1,500} does not exist", "The image a/b:1 does not exist.", "invalid_spec"),
+    Rule(r"GCS (?:object|file|path) does(?:n't| not) exist", "The GCS object doesn't exist", "invalid_spec"),
+    Rule(r"must be in the same regional", "It must be in the same regional location", "invalid_spec"),
+    Rule(r"Model server (?:terminated|exited|never became)", "Model server never became ready.", "user_code"),
+)
+# These say less, and count only when nothing above does. RESOURCE_EXHAUSTED may be memory, disk or quota.
+BROAD_CAUSES = Table(
+    Rule(r"List of found errors", "List of found errors: 1.Field: x", "invalid_spec"),
+    Rule(r"Exception: code=(?:INVALID_ARGUMENT|NOT_FOUND)", "AiException: code=NOT_FOUND,", "invalid_spec"),
+    Rule(r"Exception: code=PERMISSION_DENIED", "AiException: code=PERMISSION_DENIED,", "permission"),
+    Rule(r"Exception: code=INTERNAL", "AiException: code=INTERNAL,", "internal"),
+)
+_GRPC_CAUSES = {7: "permission", 13: "internal", 14: "stockout"}
+
+_FOOTER = "To find out more about why your job exited"
+_TRIAL = re.compile(r"\s*Hyperparameter Tuning Trial #(\d{1,9}) ")
+_TRIALS_ERROR = "error message was:"
+_TASKS = re.compile(r"\s*The DAG failed because some tasks failed\.(?: The failed tasks are: \[([^\]]*+)\])?")
+_EXIT = re.compile(
+    r"exited with a non-zero status (?:of|code) (?P<code>-?\d{1,5})(?: ?\((?P<signal>\w{1,20})\))?\.?"
+    r"(?:\s{0,9}Termination reason: (?P<reason>\w{1,40})\.?)?"
+)
+_SERVER_EXIT = re.compile(
+    r"Model server terminated.{0,200}?exit_code: (?P<code>-?\d{1,5})"
+    r'(?:.{0,40}?reason: "(?P<reason>\w{1,40})")?',
+    re.DOTALL,
+)
+_REPLICA = re.compile(r"[Rr]eplica (workerpool\d{1,3}-\d{1,5})")
+_NAMES = re.compile(
+    r""""[^"]{0,300}"|`[^`]{0,300}`|(?<!\w)'[^']{0,300}'|\[[^\]]{0,1000}\]"""
+    r"|(?:Task|[Dd]isplay) name: [^,;]{0,300}"
+)
+_PADDING = re.compile(
+    r"^Failed to create pipeline job\. Error: |^[\w.]{1,200}Exception: code=\w{1,40}, message="
+    r"|[ ,]{0,3}(?:cause=null; |; Failed to (?:create|handle) |Project number: ).*+",
+    re.DOTALL,
+)
+"""Class names and ids, which would crowd the reason out of a short message."""
+_MAX_OWN = 4000
+"""The platform says what it has to say within this many characters."""
+
+
+class Account(NamedTuple):
+    """An error text, taken apart."""
+
+    words: str
+    """The platform's own."""
+    quoted: str = ""
+    """The job's output."""
+    cause: str | None = None
+    exit_code: int | None = None
+    signal: Signal | None = None
+    could_not_start: bool = False
+    replica: str | None = None
+    trial: str | None = None
+    tasks: str | None = None
+    """The failed tasks of a pipeline. Empty if it does not say which."""
+
+
+def read_error(error: str, grpc_code: int = 0) -> Account:
+    if tasks := _TASKS.match(error):
+        return Account("", tasks=tasks[1] or "")
+    error = error.partition(_FOOTER)[0]
+    if trial := _TRIAL.match(error):
+        # What lies between is the trial's parameters, whose names and values are the user's.
+        summary, _, error = error.partition(_TRIALS_ERROR)
+        if not error.strip():
+            return Account(summary.partition(", with parameters")[0].strip())
+    before_output = error.partition(TRACEBACK)[0]
+    exit_ = _EXIT.search(before_output) or _SERVER_EXIT.search(before_output)
+    end = exit_.end() if exit_ else len(before_output)
+    words, quoted = error[:end].strip(), error[end:].strip()
+    cause = _cause(words)
+    if cause is None and not exit_ and not quoted:
+        cause = _GRPC_CAUSES.get(grpc_code)
+    ended = exit_.groupdict() if exit_ else {}
+    if exit_ and exit_.re is _SERVER_EXIT:
+        # The rest is a dump of the container's state, not its output.
+        words, quoted = "The model server was terminated.", ""
+        cause = "out_of_memory" if ended["reason"] == "OOMKilled" else None
+    replica = _REPLICA.search(words)
+    return Account(
+        _PADDING.sub("", words) or words,
+        quoted,
+        cause,
+        exit_code=int(ended["code"]) if ended else None,
+        signal=signal_of(ended.get("signal")) or signal_of(ended.get("code")),
+        could_not_start=ended.get("reason") in ("StartError", "ContainerCannotRun"),
+        replica=replica[1] if replica else None,
+        trial=trial[1] if trial else None,
+    )
+
+
+def refusal_cause(message: str, http_status: int = 400) -> Literal["invalid_spec", "permission", "quota"]:
+    """Why a create was refused. A 400 can mean any of the three, so there the text decides."""
+    cause = {403: "permission", 429: "quota"}.get(http_status) or _cause(message)
+    return "permission" if cause == "permission" else "quota" if cause == "quota" else "invalid_spec"
+
+
+def _cause(words: str) -> str | None:
+    nameless = _NAMES.sub("_", words[:_MAX_OWN])
+    return CAUSES.meaning(nameless) or BROAD_CAUSES.meaning(nameless)
