@@ -13,7 +13,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast, get_args
 
 from runbell.core.observations import Timing
+from runbell.core.remote import Scope
 from runbell.core.request import Kind
+from runbell.handlers import status
 from runbell.handlers.services import Services
 from runbell.ports import Backend, Bus, Channel, Clock, Experiments, Logs, Metrics, Store, Throttled
 from runbell.settings import ChannelSettings, Settings
@@ -21,6 +23,7 @@ from runbell.settings import ChannelSettings, Settings
 if TYPE_CHECKING:
     from runbell.adapters.google_auth import GoogleAccess
     from runbell.adapters.submarine import SubmarineBackend
+    from runbell.adapters.vertex_lists import OnRefusal
 
 T = TypeVar("T")
 SCALE_OUT_AT = 3000
@@ -39,13 +42,17 @@ def build(
         from runbell.adapters.firestore import FirestoreStore
 
         store = FirestoreStore(settings.project, settings.deployment)
+
+    def on_refusal(scope: Scope, refusal: str | None, lasting: float) -> None:
+        status.note_refused_list(services, scope, refusal, lasting)
+
     access = _lazy(_access, settings)
     kinds = get_args(Kind)
     submarine = _lazy(_submarine, settings, store, clock)
-    backends: dict[Kind, Backend] = dict.fromkeys(kinds, _lazy(_vertex, settings, access))
+    backends: dict[Kind, Backend] = dict.fromkeys(kinds, _lazy(_vertex, settings, access, clock, on_refusal))
     logs: dict[Kind, Logs] = dict.fromkeys(kinds, _lazy(_cloud_logs, settings, access, clock))
     backends["submarine"], logs["submarine"] = submarine, _lazy(lambda: submarine.logs)
-    return Services(
+    services = Services(
         settings=settings,
         store=store,
         bus=bus or _lazy(_pubsub, settings),
@@ -60,6 +67,7 @@ def build(
         # A deployment that settles fast is one that is ticked fast.
         timing=Timing(settings.call_timeout, settings.settle, min(tick, settings.settle / 2)),
     )
+    return services
 
 
 def _pubsub(settings: Settings) -> Bus:
@@ -74,10 +82,10 @@ def _access(settings: Settings) -> "GoogleAccess":
     return GoogleAccess(settings.emulator_url)
 
 
-def _vertex(settings: Settings, access: "GoogleAccess") -> Backend:
+def _vertex(settings: Settings, access: "GoogleAccess", clock: Clock, on_refusal: "OnRefusal") -> Backend:
     from runbell.adapters.vertex import VertexBackend
 
-    return VertexBackend(access, settings.deployment, settings.call_timeout)
+    return VertexBackend(access, settings.deployment, settings.call_timeout, clock, on_refusal)
 
 
 def _cloud_logs(settings: Settings, access: "GoogleAccess", clock: Clock) -> Logs:

@@ -47,7 +47,8 @@ def test_a_job_is_seen_through_its_phases_with_its_marks_and_times(it):
     it.clock.now += 20
     seen = it.get(made)
     assert (seen.name, seen.phase, seen.token) == (made.name, "succeeded", "t1")
-    assert (seen.created_at, seen.started_at, seen.ended_at) == (start, start + 10, start + 30)
+    began = start if it.kind == "batch" else start + 10  # A batch job's wait for machines cannot be seen.
+    assert (seen.created_at, seen.started_at, seen.ended_at) == (start, began, start + 30)
     assert seen.body
     assert (seen.best_trial is not None) == (it.kind == "tuning")
 
@@ -55,6 +56,22 @@ def test_a_job_is_seen_through_its_phases_with_its_marks_and_times(it):
 def test_a_failure_is_an_ending_with_the_reason_if_the_backend_has_one(it):
     seen = it.get(it.create(end="failed", error="It broke."))
     assert (seen.phase, seen.error) == ("failed", "" if it.kind == "submarine" else "It broke.")
+
+
+@pytest.mark.parametrize("it", ["custom", "tuning", "batch", "pipeline"], indirect=True)
+def test_a_failure_has_its_code_whether_it_is_fetched_or_listed(it):
+    made = it.create(end="failed", error={"code": 14, "message": "It broke."})
+    (listed,) = it.backend.finished(it.scope, it.clock.now)
+    assert (it.get(made).error_code, listed.error_code) == (14, 14)
+
+
+@pytest.mark.parametrize("it", ["pipeline"], indirect=True)
+def test_a_failed_pipeline_names_its_task_and_the_job_that_has_its_log(it):
+    made = it.create(end="failed", task="fit", task_error={"code": 3, "message": "No."}, logs=["why"])
+    task = it.get(made).failed_task
+    assert (task.name, task.error, task.error_code) == ("fit", "No.", 3)
+    source = LogSource(it.scope._replace(kind="custom"), task.remote_name, it.clock.now)
+    assert "why" in [line.text for line in it.logs.tail(source)]
 
 
 def test_a_state_from_the_future_is_unknown_and_unfinished(it):
@@ -87,7 +104,7 @@ def test_lists_split_by_ending_age_and_deployment(it, rig):
     assert it.tokens("unfinished", everyones=True) == ["live", "their-live"]
     assert it.tokens("finished", it.clock.now) == ["bad", "good"]
     assert it.tokens("finished", it.clock.now, everyones=True) == ["bad", "good", "their-good"]
-    assert [remote.body for remote in it.backend.unfinished(it.scope)] == [None]
+    assert [(r.body, r.created_at) for r in it.backend.unfinished(it.scope)] == [(None, it.clock.now)]
 
 
 def test_another_deployments_job_is_not_found_by_its_token(it, rig):
@@ -176,6 +193,7 @@ def test_a_call_that_hangs_gives_up(it, rig):
         rig.services.backends[it.kind].get(it.scope, made.name)
 
 
+@pytest.mark.parametrize("it", ["custom", "tuning", "submarine"], indirect=True)
 def test_each_log_line_is_given_once_and_the_tail_has_the_last(it):
     it.create("other", logs=["not ours"])
     source = LogSource(it.scope, it.create(logs=["one", (50, "two")]).name, it.clock.now)

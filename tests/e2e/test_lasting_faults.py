@@ -129,3 +129,32 @@ def test_logs_that_decide_a_retry_are_waited_for_but_not_for_ever(rig, times, ca
     rig.tick(4)
     assert rig.job()["attempts"][0]["cause"] == cause
     assert ("could not be read" in (rig.job()["message"] or "")) == (times is None)
+
+
+def test_service_agents_that_are_being_provisioned_are_waited_for_and_use_no_attempt(rig):
+    rig.emulator.fail(Fault.service_agents(times=7))
+    assert rig.submit()["state"] == "accepted"
+    rig.tick(9)
+    assert (rig.ending(), len(rig.job()["attempts"])) == (("succeeded", None), 1)
+
+
+def test_a_missing_quota_project_has_its_own_advice_everywhere_and_fails_no_job(rig):
+    rig.emulator.script(FOREVER, times=1)
+    rig.submit("running")
+    rig.emulator.fail(Fault.quota_project())
+    rig.submit("waiting")
+    rig.tick(4)
+    checks = rig.http.get("/private/checkup").json["checks"]
+    for text in (
+        *(event["detail"]["message"] for event in rig.events(".warning")),
+        *(check["detail"] + check["fix"] for check in checks),
+        rig.http.get("/v1/health").text,
+        rig.http.get("/v1/jobs/running/logs").text,
+        rig.http.put("/v1/watches/all", json={}).text,
+    ):
+        assert "set-quota-project" in text
+        assert "Runbell needs" not in text and "Runbell's role" not in text
+    assert rig.warnings() == ["unreachable"] * 2
+    rig.emulator.heal()
+    rig.tick(2)
+    assert (rig.job("running")["state"], rig.job("waiting")["state"]) == ("running", "succeeded")

@@ -162,13 +162,57 @@ def test_a_patch_changes_the_experiment_and_keeps_the_marks(rig):
     start(rig)
     before = rig.emulator.jobs()[0]["experiment"]["meta"]
     assert before["tags"][0] == "mine"
-    assert before["envVars"] == {"RUNBELL_ID": "one", "RUNBELL_ATTEMPT": "1"}
+    ours = {"RUNBELL_ID": "one", "RUNBELL_ATTEMPT": "1"}
+    assert ours.items() <= before["envVars"].items() and "SUBMARINE_TRACKING_URI" in before["envVars"]
     roles = {"Master": ROLE, "Worker": ROLE | {"replicas": 5, "envVars": {"A": "b"}}}
     reply = rig.http.patch("/v1/jobs/one", json={"job": JOB | {"spec": roles}})
     assert reply.status_code == 200, reply.text
     after = rig.emulator.jobs()[0]["experiment"]
     assert (after["meta"], after["spec"]["Worker"]["replicas"]) == (before, 5)
-    assert after["spec"]["Worker"]["envVars"] == {"A": "b", **before["envVars"]}
+    assert after["spec"]["Worker"]["envVars"] == {"A": "b", **ours}
+
+
+def test_a_patch_restores_the_variables_that_the_server_does_not_show(rig):
+    name = start(rig)
+    shown = {"experimentId": name, "status": "Running", "spec": {"meta": {"envVars": {"OLD": "gone"}}}}
+    with ScriptedServer() as server:
+        for method in ("GET", "PATCH"):
+            server.on(f"{method} /api/v1/experiment/{name}", envelope(shown))
+        rig.configure(submarine_url=server.url)
+        assert rig.http.patch("/v1/jobs/one", json={"job": JOB}).status_code == 200
+    sent = json.loads(server.seen[-1].body)["meta"]["envVars"]
+    assert sent == {"JOB_ID": name, "SUBMARINE_TENSORBOARD_LOG_DIR": "/logs/mylog"}
+
+
+def test_a_bad_spec_is_refused_at_once_in_the_servers_words(rig):
+    rig.emulator.fail(Fault("create", 500, "No such environment: gpu-env.", times=None))
+    job = rig.submit(job=JOB)
+    assert (job["state"], job["cause"], rig.emulator.calls["create"]) == ("failed", "invalid_spec", 1)
+    assert "No such environment: gpu-env" in job["message"]
+
+
+def test_a_bad_patch_is_refused_in_the_servers_words_and_the_job_goes_on(rig):
+    start(rig)
+    rig.emulator.fail(Fault("patch", 409, "No such environment: gpu-env."))
+    reply = rig.http.patch("/v1/jobs/one", json={"job": JOB})
+    assert (reply.status_code, rig.remote_states()) == (400, ["RUNNING"])
+    assert "gpu-env" in reply.json["detail"]
+
+
+@pytest.mark.parametrize("list_fails", [False, True])
+def test_a_500_that_made_an_experiment_neither_loses_nor_doubles_it(rig, list_fails):
+    rig.emulator.fail(Fault("create", 500, "The reply could not be built.", after_effect=True))
+    rig.emulator.fail(Fault("list", times=int(list_fails)))
+    start(rig)
+    rig.tick(5)
+    assert (rig.job()["state"], rig.remote_states()) == ("running", ["RUNNING"])
+
+
+def test_a_500_that_is_the_servers_own_trouble_is_tried_again(rig):
+    rig.emulator.fail(Fault("create", 500, "K8s submitter: the call timed out"))
+    start(rig)
+    rig.tick(5)
+    assert (rig.job()["state"], rig.remote_states()) == ("running", ["RUNNING"])
 
 
 def test_a_wrong_token_warns_without_showing_it_and_the_right_one_recovers(rig):

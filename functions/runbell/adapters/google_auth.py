@@ -1,5 +1,6 @@
 """Credentials and plain HTTP calls for Google's APIs."""
 
+import re
 import threading
 from typing import Any
 
@@ -13,6 +14,7 @@ from runbell.core.text import one_line
 from runbell.ports import Throttled, Unavailable
 
 POOL_SIZE = 32
+_NO_QUOTA_PROJECT = re.compile(r"requires a quota project|billing/quota_project")
 
 
 class GoogleAccess:
@@ -77,6 +79,20 @@ def own_error(response: requests.Response | None) -> dict[str, Any] | None:
     return error if isinstance(error, dict) else None
 
 
+def quota_project_advice(service: str, response: requests.Response | None) -> str | None:
+    """For the 403 that a person's own credentials can get. No role and no quota would cure it."""
+    if response is None or response.status_code != 403:
+        return None
+    if not _NO_QUOTA_PROJECT.search(str((own_error(response) or {}).get("message"))):
+        return None
+    return (
+        f"{service} answered 403, because Runbell's credentials name no quota project. Run "
+        "`gcloud auth application-default set-quota-project PROJECT`, and start Runbell again."
+    )
+
+
 def failure(service: str, response: requests.Response) -> str:
+    if advice := quota_project_advice(service, response):
+        return advice
     message = (own_error(response) or {}).get("message") or response.reason or ""
     return one_line(f"{service} answered {response.status_code}: {message}", 1000)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
-from runbell.adapters.submarine_api import UNUSABLE, Rejected, SubmarineApi
+from runbell.adapters.submarine_api import UNUSABLE, Explained, Rejected, SubmarineApi
 from runbell.adapters.submarine_logs import SubmarineLogs
 from runbell.adapters.submarine_saved import SavedLogs
 from runbell.core.model import Instant
@@ -22,6 +22,8 @@ _PHASES: dict[str, Phase] = {
     "failed": "failed",
     "deleted": "cancelled",
 }
+_ID, _TRACKING, _LOG_DIR = "JOB_ID", "SUBMARINE_TRACKING_URI", "SUBMARINE_TENSORBOARD_LOG_DIR"
+"""The variables that the server adds on POST, and not on PATCH."""
 
 
 class SubmarineBackend:
@@ -41,7 +43,13 @@ class SubmarineBackend:
     def create(self, scope: Scope, body: Body, marks: Marks) -> Remote:
         tags = {DEPLOYMENT_LABEL: self._deployment, JOB_LABEL: marks.job_id, TOKEN_LABEL: marks.token}
         variables = dict(zip(OWN_VARIABLES, (marks.job_id, str(marks.attempt)), strict=True))
-        return _remote(self._send("POST", body=_marked(body, tags, variables)))
+        try:
+            return _remote(self._send("POST", body=_marked(body, tags, variables)))
+        except Explained as error:
+            # The list is read from the server's database, so it does not lag. If it fails, the claim stands.
+            if made := self.find(scope, marks.token):
+                return made[0]
+            raise Refused("invalid_spec", str(error)) from None
 
     def get(self, scope: Scope, name: str) -> Remote | None:
         experiment = self._api.about("GET", name)
@@ -66,7 +74,11 @@ class SubmarineBackend:
             raise Refused("invalid_spec", "The experiment has ended, so it can no longer be changed.")
         old = _member(remote.body, "spec", "meta", "envVars")
         variables = {key: old[key] for key in OWN_VARIABLES if key in old}
-        self._send("PATCH", name, body=_marked(body, dict(remote.labels), variables))
+        body = _marked(body, dict(remote.labels), variables)
+        # The server may leave its variables out of the spec that it shows. Two of them are known anyway.
+        shown = {key: old[key] for key in (_TRACKING, _LOG_DIR) if key in old}
+        body["meta"]["envVars"] = {_LOG_DIR: "/logs/mylog", **shown, **body["meta"]["envVars"], _ID: name}
+        self._send("PATCH", name, body=body)
 
     def find(self, scope: Scope, token: str) -> list[Remote]:
         found = (remote for remote in self._list(everyones=False) if remote.token == token)
@@ -93,7 +105,8 @@ class SubmarineBackend:
         try:
             return self._api.call(method, *path, body=body)
         except Rejected as error:
-            if error.status in (408, 409):  # These do not say that nothing was made.
+            # These do not say that nothing was made. To a PATCH, though, 409 is the answer for a bad spec.
+            if error.status == 408 or (error.status == 409 and method == "POST"):
                 raise
             if error.status != 403:
                 raise Refused("invalid_spec", str(error)) from None

@@ -1,6 +1,7 @@
 """Calls to a Submarine server, and its envelope."""
 
 import json
+import re
 import time
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -14,6 +15,8 @@ from runbell.ports import Throttled, Unavailable
 MAX_REPLY = 64 * 2**20
 """Lists and logs come whole, with no paging, and a function has little memory."""
 UNUSABLE = "Submarine gave no usable answer."
+_OUTAGE = re.compile(r"$|Internal |K8s submitter:")
+"""How a 500's message starts when the server, or Kubernetes behind it, is in trouble."""
 
 
 class Rejected(Unavailable):
@@ -22,6 +25,10 @@ class Rejected(Unavailable):
     def __init__(self, text: str, status: int) -> None:
         super().__init__(text)
         self.status = status
+
+
+class Explained(Unavailable):
+    """A 500 with a reason, which is how Submarine refuses a bad spec. It may have done something first."""
 
 
 class SubmarineApi:
@@ -44,11 +51,14 @@ class SubmarineApi:
         own = isinstance(envelope, dict) and envelope.get("code") == status and "success" in envelope
         if own and status == 200 and envelope["success"] is True:
             return envelope.get("result")
-        text = self._explain(status, str(envelope.get("message") or "") if own else None)
+        message = str(envelope.get("message") or "") if own else None
+        text = self._explain(status, message)
         if status in (401, 429):
             raise Throttled(text)
         if own and (400 <= status < 500 or (status == 200 and envelope.get("result") is None)):
             raise Rejected(text, status)
+        if status == 500 and message is not None and not _OUTAGE.match(message):
+            raise Explained(text)
         raise Unavailable(text)
 
     def about(self, method: str, *path: str, timeout: float | None = None) -> dict[str, Any] | None:

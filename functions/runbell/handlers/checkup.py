@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from runbell.core.remote import Scope
 from runbell.handlers.services import Services
-from runbell.ports import LogSource, Throttled, Unavailable
+from runbell.ports import ListCutShort, LogSource, Throttled, Unavailable
 
 
 class _Probe(NamedTuple):
@@ -56,10 +56,20 @@ def _probes(services: Services, project: str) -> list[_Probe]:
 def _run(probe: _Probe) -> dict[str, str | None]:
     try:
         probe.run()
+    except ListCutShort as error:
+        return {"name": probe.name, "status": "warning", "detail": probe.works, "fix": str(error)}
     except Unavailable as error:
-        busy = isinstance(error, Throttled) and ("429" in str(error) or "a minute" in str(error))
-        status, fix = (
-            ("warning", "That is a rate limit. Try again in a minute.") if busy else ("failed", probe.fix)
-        )
+        status, fix = _verdict(error, probe)
         return {"name": probe.name, "status": status, "detail": str(error), "fix": fix}
     return {"name": probe.name, "status": "ok", "detail": probe.works, "fix": None}
+
+
+def _verdict(error: Unavailable, probe: _Probe) -> tuple[str, str]:
+    text = str(error)
+    if "no quota project" in text:
+        return "failed", "Set the quota project. No role is missing."
+    if isinstance(error, Throttled) and "being provisioned" in text:
+        return "warning", "The project is still being set up. Try again in a few minutes."
+    if isinstance(error, Throttled) and ("429" in text or "a minute" in text):
+        return "warning", "That is a rate limit. Try again in a minute."
+    return "failed", probe.fix

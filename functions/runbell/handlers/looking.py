@@ -11,7 +11,7 @@ from runbell.handlers.advance import advance
 from runbell.handlers.budget import Budget
 from runbell.handlers.records import Entry
 from runbell.handlers.services import Services
-from runbell.ports import Unavailable
+from runbell.ports import ListCutShort, Unavailable
 
 PAGE = 100
 SPARE_PAGES = 3
@@ -55,6 +55,8 @@ class Listing:
         self._services, self._budget, self._everyones = services, budget, everyones
         self.by_name: dict[str, Remote] = {}
         self.error: Unavailable | None = None
+        self.given_up: ListCutShort | None = None
+        """Why the backend stopped short of a list's end, if it did."""
         self.complete = False
         # The list gets most of the time, but what it shows must still be acted on.
         started = services.clock()
@@ -106,8 +108,14 @@ class Listing:
 
     def _paid_for(self, remotes: Iterator[Remote]) -> Iterator[Remote]:
         self._budget.take_call()
-        for count, remote in enumerate(remotes, 1):
-            yield remote
-            if count % PAGE == 0 and not (self._budget.take_call() and self._services.clock() < self._until):
-                self._cut_short = True
-                return
+        try:
+            for count, remote in enumerate(remotes, 1):
+                yield remote
+                if count % PAGE == 0 and not self._may_turn_page():
+                    self._cut_short = True
+                    return
+        except ListCutShort as error:
+            self._cut_short, self.given_up = True, error
+
+    def _may_turn_page(self) -> bool:
+        return self._budget.take_call() and self._services.clock() < self._until

@@ -64,6 +64,11 @@ class ScopePass:
         self._check_silence()
         self._read_metrics()
         self._seek_twins(abroad=True)  # Last, since a job often leaves a region because it is down.
+        self._problems += [
+            f"Jobs in {self._scope} may be seen late, or missed by a watch. {listing.given_up}"
+            for listing in self._listings.values()
+            if listing.given_up
+        ]
 
         served_at = services.clock() if handed_out else before.served_at
         after = before.model_copy(

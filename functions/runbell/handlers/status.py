@@ -9,9 +9,12 @@ from runbell.core.duration import format_duration
 from runbell.core.health import LATE_AFTER
 from runbell.core.ids import digest
 from runbell.core.model import Instant, Model
+from runbell.core.remote import Scope
+from runbell.core.text import one_line
 from runbell.core.view import rfc3339
 from runbell.handlers import records
-from runbell.handlers.services import Services
+from runbell.handlers.services import Services, report
+from runbell.ports import Unavailable
 
 TICK = "tick"
 MAX_PROBLEMS = 5
@@ -66,6 +69,22 @@ def write_status(
     )
     expires_at = None if key == TICK else now + services.settings.retention
     services.store.put("status", key, records.plain_row(status, expires_at))
+
+
+def note_refused_list(services: Services, scope: Scope, refusal: str | None, lasting: float) -> None:
+    """Says that a scope's lists are plainer than Runbell would like, or with None that they no longer are."""
+    problems = []
+    if refusal is not None:
+        report("list.plainer", Unavailable(refusal), scope=str(scope))
+        problems.append(
+            f'The backend refused a list\'s filter or read mask in {scope} ("{one_line(refusal, 200)}"). '
+            "Jobs are still followed, with plainer lists that cost more calls. Deleting old finished jobs "
+            "there keeps those short, and `runbell doctor --live` shows what to report as a bug."
+        )
+    try:
+        write_status(services, f"lists-{digest(str(scope))}", problems, lasting=lasting + LATE_AFTER)
+    except Unavailable as error:  # The list matters more than the note.
+        report("status.unwritten", error, scope=str(scope))
 
 
 def health(services: Services) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Watches: saving them, and giving a record to each job that they match."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -19,6 +20,7 @@ from runbell.handlers.advance import advance
 from runbell.handlers.budget import Budget
 from runbell.handlers.services import Services
 from runbell.handlers.spec import Spec
+from runbell.ports import ListCutShort
 
 KEEP_SINGLE = 7 * 86400.0
 """A watch of one job has done its work once the record exists, and each tick pays to read it."""
@@ -47,7 +49,7 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
         budget = Budget(services.clock, now + FIRST_LOOK, 100)
         everyone = standing([watch, *others.values()])
         for scope in watch.scopes:
-            remotes = filter(watch.matches, services.backends[scope.kind].unfinished(scope, everyones=True))
+            remotes = filter(watch.matches, _unfinished(services, scope))
             found += pick_up(services, scope, everyone[scope], remotes, (), budget)[0]
     services.store.put(
         "watches", name, records.plain_row(watch, now + KEEP_SINGLE if watch.remote_name else None)
@@ -102,6 +104,11 @@ def pick_up(
         if whole and _follow(services, scope, whole, matching, budget):
             new.append(record_id(whole.name))
     return new, True
+
+
+def _unfinished(services: Services, scope: Scope) -> Iterator[Remote]:
+    with suppress(ListCutShort):  # Ticks meet the same list, and report it.
+        yield from services.backends[scope.kind].unfinished(scope, everyones=True)
 
 
 def _find_one(services: Services, watch: Watch, remote_name: str) -> tuple[Scope, Remote]:
