@@ -21,6 +21,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, Settin
 from runbell.core.duration import parse_duration
 from runbell.core.errors import InvalidInput
 from runbell.core.routing import DEFAULT_EVENTS, SHORT_NAMES
+from runbell.core.staging import staging_buckets
 
 _CHANNEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _MAX_SEND_TIMEOUT = 15.0
@@ -35,8 +36,9 @@ def _names(value: Any) -> Any:
     return re.findall(r"""[^\s,"'\[\]]+""", value) if isinstance(value, str) else value
 
 
-def _bucket(value: Any) -> Any:
-    return value.removeprefix("gs://").rstrip("/") if isinstance(value, str) else value
+def _buckets(value: str) -> str:
+    staging_buckets(value)
+    return value.removeprefix("gs://").rstrip("/")
 
 
 def _base_url(value: Any) -> Any:
@@ -133,7 +135,7 @@ class Settings(BaseSettings):
     other_projects: Annotated[tuple[Project, ...], NoDecode, BeforeValidator(_names)] = ()
     service_accounts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
     deployment: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,62}$")] = "runbell"
-    staging_bucket: Annotated[str, BeforeValidator(_bucket)] | None = None
+    staging_bucket: Annotated[str, AfterValidator(_buckets)] | None = None
     call_timeout: Duration = 30.0
     settle: Duration = 120.0
     retention: Duration = 90 * 86400.0

@@ -72,6 +72,7 @@ def test_a_batch_format_is_taken_in_any_case():
     [
         (TUNING, "hyperparameterTuningJobs", "trials: [{id: '1'}]"),
         (BATCH, "batchPredictionJobs", "completionStats: {successfulCount: '4'}\nmodelVersionId: '1'"),
+        (BATCH, "batchPredictionJobs", "modelMonitoringStatus: {}\nmodelMonitoringStatsAnomalies: [{}]"),
         (PIPELINE, "pipelineJobs", "jobDetail: {taskDetails: []}"),
     ],
 )
@@ -81,6 +82,27 @@ def test_a_described_job_runs_again_in_its_region(job, collection, extra):
     again = read(f"{job}{name}\nstate: FAILED\ncreateTime: '2026-01-01T00:00:00Z'\n{labels}\n{extra}\n")
     assert again.variants[0].body == body(job)
     assert again.variants[0].placement.location == "europe-west4"
+
+
+def test_a_field_that_the_service_added_to_a_described_job_is_left_out_but_a_typo_is_refused():
+    described = f"{BATCH}name: projects/1/locations/europe-west4/batchPredictionJobs/9\n"
+    again = read(f"{described}carbonReport: {{grams: 4}}")
+    assert again.variants[0].body == body(BATCH)
+    assert [warning.partition(",")[0] for warning in again.warnings] == ["carbonReport: is left out"]
+    assert "Did you mean serviceAccount?" in refusal(f"{described}serviceAcount: a@x")
+    assert "belongs to the request" in refusal(f"{described}retry: {{max_attempts: 2}}")
+    assert "unknown field" in refusal(f"{BATCH}carbonReport: {{grams: 4}}")
+
+
+def test_a_name_that_only_repeats_the_display_name_is_left_out():
+    assert body(f"{BATCH}name: scores") == body(BATCH)
+
+
+@pytest.mark.parametrize("job", [TUNING + "    - {}\n", BATCH, PIPELINE], ids=["tuning", "batch", "pipeline"])
+def test_a_job_that_googles_client_turned_into_a_dict_runs_again(job):
+    sent = as_vertex_takes_it(read(job))
+    again = read(from_value(type(sent).to_dict(sent)))
+    assert (as_vertex_takes_it(again), again.warnings) == (sent, [])
 
 
 @pytest.mark.parametrize(
@@ -202,10 +224,6 @@ def test_a_mistake_is_refused_before_the_backend_sees_it(job, old, new, problem)
     assert problem in refusal(job.replace(old, new))
 
 
-def test_a_compiled_pipeline_is_told_where_it_belongs():
-    assert "Put it under pipelineSpec" in refusal("pipelineInfo: {name: a}\nroot: {}")
-
-
 def test_a_submarine_experiment_becomes_the_servers_own_json():
     request = read(SUBMARINE)
     assert (request.kind, request.name, request.variants[0].placement.accelerators) == (
@@ -226,6 +244,23 @@ def test_a_submarine_experiment_becomes_the_servers_own_json():
             "Worker": {"replicas": 3, "resources": "cpu=1,memory=1G,nvidia.com/gpu=2"},
         },
     }
+
+
+def test_a_submarine_handler_is_passed_on_as_texts():
+    handler = body(
+        f"{SUBMARINE}experimentHandlerSpec: {{HDFS_PORT: 9000, ENABLE_KERBEROS: false, USER: null}}"
+    )
+    assert handler["experimentHandlerSpec"] == {"HDFS_PORT": "9000", "ENABLE_KERBEROS": "false"}
+
+
+def test_an_experiment_read_back_from_submarine_runs_again():
+    spec = {**body(SUBMARINE), "code": None, "experimentHandlerSpec": None}
+    described = {"experimentId": "experiment-1-0001", "status": "Failed", "finishedTime": None, "spec": spec}
+    again = read(from_value(described))
+    assert (again.name, again.variants[0].body) == ("mnist", body(SUBMARINE))
+    assert "belongs to the request" in refusal(from_value({**described, "retry": {"max_attempts": 2}}))
+    assert "Copy the whole experiment" in refusal("experimentId: experiment-1-0001")
+    assert "what is under result" in refusal(from_value({"code": 200, "result": described}))
 
 
 def test_a_deployment_with_no_submarine_server_refuses_an_experiment():

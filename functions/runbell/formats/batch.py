@@ -1,6 +1,5 @@
 """A BatchPredictionJob."""
 
-import re
 from dataclasses import replace
 
 from runbell.core.request import Body
@@ -8,39 +7,41 @@ from runbell.formats.context import Flags
 from runbell.formats.custom import complete_machine
 from runbell.formats.draft import Draft, Setup
 from runbell.formats.fields import Field
+from runbell.formats.images import warn_of_placeholder
 from runbell.formats.job_spec import check_machine, vary_machine
-from runbell.formats.names import LOCATION, read_output
+from runbell.formats.models import is_model_name, is_served_by_google, region_of_model
+from runbell.formats.names import read_output, warn_unless_stored
 from runbell.formats.nodes import Entries
+from runbell.formats.output import destinations
 from runbell.formats.protos import Message
-from runbell.formats.resource import (
-    default_output,
-    draft_of,
-    located,
-    read_resource,
-    refuse_unfit,
-    settle_account,
-)
+from runbell.formats.resource import draft_of, located, read_resource, refuse_unfit, settle_account
 
-_OUTPUT_ONLY = ("modelVersionId", "outputInfo", "partialFailures", "resourcesConsumed", "completionStats")
+_OUTPUT_ONLY = (
+    "modelVersionId",
+    "outputInfo",
+    "partialFailures",
+    "resourcesConsumed",
+    "completionStats",
+    "modelMonitoringStatus",
+    "modelMonitoringStatsAnomalies",
+)
 
 
 def read(field: Field, setup: Setup) -> Draft:
     job = read_resource(field, "BatchPredictionJob", _OUTPUT_ONLY)
-    if job.lacks("model") and job.lacks("unmanagedContainerModel"):
-        field.refuse("has no model. Add model: projects/PROJECT/locations/REGION/models/ID")
+    _check_model(job)
     _check_input(job["inputConfig"])
-    _settle_output(job, setup)
+    _settle_output(job)
     _settle_format(job["inputConfig"], "instancesFormat")
     _settle_format(job["outputConfig"], "predictionsFormat")
     if (resources := job.get("dedicatedResources")) is not None:
         if resources.lacks("machineSpec"):
             resources.field.refuse("has no machineSpec.machineType. Add it, or pass --machine")
         elif "machineSpec" in resources:
-            check_machine(resources["machineSpec"])
-    settle_account(job, setup)
+            check_machine(resources["machineSpec"], trains=False)
+    _settle_account(job, setup)
     # A job must run in its model's region.
-    region = re.search(rf"/locations/({LOCATION})/models/", job.get("model", ""))
-    draft = replace(draft_of("batch", job, setup, _vary), location=region[1] if region else None)
+    draft = replace(draft_of("batch", job, setup, _vary), location=region_of_model(job.get("model", "")))
     return located(draft, job, "batchPredictionJobs")
 
 
@@ -48,31 +49,49 @@ def complete(job: Entries, flags: Flags) -> Entries:
     return job.within("dedicatedResources", lambda resources: complete_machine(resources, flags))
 
 
+def _check_model(job: Message) -> None:
+    if job.lacks("model") and job.lacks("unmanagedContainerModel"):
+        job.field.refuse("has no model. Add model: projects/PROJECT/locations/REGION/models/ID")
+    elif job.get("model") and not is_model_name(job["model"]):
+        job.at("model").warn(
+            "is not a model's resource name. "
+            "Write projects/PROJECT/locations/REGION/models/ID, or publishers/google/models/NAME"
+        )
+    container = job.get("unmanagedContainerModel", {}).get("containerSpec", {})
+    if container.get("imageUri"):
+        warn_of_placeholder(container["imageUri"], container.at("imageUri"))
+
+
+def _settle_account(job: Message, setup: Setup) -> None:
+    if is_served_by_google(job):
+        if not job.get("serviceAccount"):
+            return
+        job.at("serviceAccount").warn(
+            "Google lists a custom service account as not supported for a batch job of Gemini, "
+            "or of another model that it serves. Remove it"
+        )
+    settle_account(job, setup)
+
+
 def _check_input(config: Message) -> None:
     if config.lacks("instancesFormat"):
         config.field.refuse("has no instancesFormat. Add one, such as jsonl, csv or bigquery")
-    if not _places(config, "Source") and isinstance(config.field.node, Entries):
+    if not any(key.endswith("Source") for key in config.given) and isinstance(config.field.node, Entries):
         config.field.refuse("has no source. Add gcsSource or bigquerySource")
     for key, inner in (("gcsSource", "uris"), ("bigquerySource", "inputUri")):
         if key in config and config[key].lacks(inner):
             config.at(key).refuse(f"has no {inner}. Add it")
+    if "uris" in config.get("gcsSource", ()):
+        warn_unless_stored(config["gcsSource"].at("uris"))
 
 
-def _settle_output(job: Message, setup: Setup) -> None:
+def _settle_output(job: Message) -> None:
     config = job.setdefault("outputConfig", Message(job.field))
-    if not _places(config, "Destination"):
-        if output := default_output(setup):
-            config["gcsDestination"] = {"outputUriPrefix": output}
-        else:
-            config.field.refuse(
-                "has nowhere to write. Add outputConfig.gcsDestination.outputUriPrefix "
-                "or outputConfig.bigqueryDestination, or set RUNBELL_STAGING_BUCKET"
-            )
-    elif "gcsDestination" in config and config["gcsDestination"].lacks("outputUriPrefix"):
+    if "gcsDestination" in config and config["gcsDestination"].lacks("outputUriPrefix"):
         config.at("gcsDestination").refuse("has no outputUriPrefix. Add it")
     elif "outputUriPrefix" in config.get("gcsDestination", ()):
         read_output(config["gcsDestination"].at("outputUriPrefix"))
-    config.setdefault("predictionsFormat", "jsonl" if "gcsDestination" in config else "bigquery")
+    config.setdefault("predictionsFormat", "jsonl" if _writes_files(config) else "bigquery")
 
 
 def _settle_format(config: Message, key: str) -> None:
@@ -82,18 +101,20 @@ def _settle_format(config: Message, key: str) -> None:
         config[key] = (config.at(key).matching(r"[A-Za-z][A-Za-z0-9_-]*", problem) or "").lower()
 
 
-def _places(config: Message, ending: str) -> list[str]:
-    return [key for key in config.given if key.endswith(ending)]
+def _writes_files(config: Body) -> bool:
+    """The default output is in Cloud Storage too."""
+    return destinations(config) in ([], ["gcsDestination"])
 
 
 def _vary(body: Body, change: dict[str, Field]) -> None:
     refuse_unfit(change, "batch", ("location", "output", "machine", "accelerator"))
     if field := change.get("output"):
-        if "gcsDestination" in body["outputConfig"]:
+        if _writes_files(body["outputConfig"]):
             body["outputConfig"]["gcsDestination"] = {"outputUriPrefix": read_output(field)}
         else:
             field.refuse("does not fit a job that does not write to Cloud Storage. Remove it")
     if "machine" in change or "machineSpec" in body.get("dedicatedResources", ()):
-        vary_machine(body.setdefault("dedicatedResources", {}).setdefault("machineSpec", {}), change)
+        machine = body.setdefault("dedicatedResources", {}).setdefault("machineSpec", {})
+        vary_machine(machine, change, trains=False)
     elif field := change.get("accelerator"):
         field.refuse("needs a machine, and the job has no dedicatedResources. Add machine")

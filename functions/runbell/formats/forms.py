@@ -34,6 +34,13 @@ FORMS = (
     Form("a BatchPredictionJob", ("inputConfig",), batch.read, batch.complete, ("machine", "accelerator")),
     Form("a PipelineJob", ("pipelineSpec", "templateUri"), pipeline.read, flags=()),
     Form(
+        "a compiled pipeline",
+        ("pipelineInfo",),
+        pipeline.read_compiled,
+        flags=(),
+        name_path=("pipelineInfo", "name"),
+    ),
+    Form(
         "an AI Platform Training job",
         ("trainingInput",),
         ai_platform.read,
@@ -50,9 +57,18 @@ FORMS = (
         ("image",),
         name_path=("meta", "name"),
     ),
+    Form(
+        "a Submarine experiment as its server describes it",
+        ("experimentId",),
+        submarine.read_described,
+        flags=(),
+        name_path=("spec", "meta", "name"),
+    ),
 )
 _NEAR_MISSES = {
-    "pipelineInfo": "is a compiled pipeline, not a job. Put it under pipelineSpec:",
+    "apiVersion": "is a Kubernetes manifest, not a job. Compile a pipeline with KFP 2, to plain YAML",
+    "trainingTaskInputs": "is a TrainingPipeline, which Runbell does not start. Send its trainingTaskInputs",
+    "result": "is a whole reply of a Submarine server. Keep only what is under result",
     "trialJobSpec": "has no studySpec. Add one, with metrics and parameters",
     "outputConfig": "has no inputConfig. Add one, with instancesFormat and a source",
     "runtimeConfig": "has no pipeline. Put the compiled one under pipelineSpec, or give a templateUri",

@@ -3,10 +3,12 @@
 from runbell.core.request import EXPERIMENT_VARIABLES, OWN_VARIABLES, Body
 from runbell.formats.draft import Setup
 from runbell.formats.fields import Field
+from runbell.formats.images import warn_of_placeholder, warn_of_retirement
+from runbell.formats.machine_types import warn_of_unknown_machine
 from runbell.formats.machines import pick_machine, read_accelerator, read_machine, warn_of_mismatch
-from runbell.formats.names import read_output
+from runbell.formats.names import read_output, warn_unless_stored
 from runbell.formats.protos import Message, descriptor, read_enum
-from runbell.formats.resource import default_output, settle_account
+from runbell.formats.resource import settle_account
 
 MAX_VARIABLES = 100 - len(OWN_VARIABLES)
 MAX_PACKAGES = 100
@@ -20,7 +22,7 @@ def check_spec(spec: Message) -> None:
             "has no worker pool. Add one to workerPoolSpecs, or pass --image and --machine"
         )
     for index, pool in enumerate(pools):
-        if index == 0 or pool.given:
+        if index == 0 or not _is_skipped(pool):
             _check_pool(pool, is_first=index == 0)
     if (output := spec.get("baseOutputDirectory")) and "outputUriPrefix" in output:
         read_output(output.at("outputUriPrefix"))
@@ -29,8 +31,11 @@ def check_spec(spec: Message) -> None:
 def settle_spec(spec: Message, setup: Setup) -> None:
     """Apply the deployment's defaults and rules."""
     settle_account(spec, setup)
-    if (output := default_output(setup)) and not spec.get("baseOutputDirectory"):
-        spec["baseOutputDirectory"] = {"outputUriPrefix": output}
+    for pool in spec.get("workerPoolSpecs", []):
+        for kind, key in (("containerSpec", "imageUri"), ("pythonPackageSpec", "executorImageUri")):
+            task = pool.get(kind, {})
+            field = task.at(key) if isinstance(task, Message) else spec.field
+            warn_of_retirement(task.get(key) or "", field, setup.context.time.date())
     if setup.experiment:
         _make_room_for_experiment(spec, setup.experiment)
 
@@ -67,7 +72,10 @@ def checked_env(env: list[Message], field: Field) -> list[Message]:
 
 
 def read_image(field: Field) -> str | None:
-    return field.matching(r"\S+", "is not an image. Write it like REGISTRY/NAME:TAG, with no spaces")
+    image = field.matching(r"\S+", "is not an image. Write it like REGISTRY/NAME:TAG, with no spaces")
+    if image is not None:
+        warn_of_placeholder(image, field)
+    return image
 
 
 def read_strategy(field: Field) -> str | None:
@@ -88,17 +96,25 @@ def vary_spec(spec: Body, change: dict[str, Field], *, picks_machine: bool = Fal
             vary_machine(pool["machineSpec"], change, picks_machine=picks_machine)
 
 
-def vary_machine(machine: Body, change: dict[str, Field], *, picks_machine: bool = False) -> None:
+def vary_machine(
+    machine: Body, change: dict[str, Field], *, picks_machine: bool = False, trains: bool = True
+) -> None:
     if accelerator := change.get("accelerator"):
         for key in ("acceleratorType", "acceleratorCount", "gpuPartitionSize", "tpuTopology"):
             machine.pop(key, None)
         machine.update(read_accelerator(accelerator))
     if named := change.get("machine"):
         machine["machineType"] = read_machine(named)
+        warn_of_unknown_machine(machine["machineType"], named, trains=trains)
     elif accelerator and picks_machine:
         pick_machine(machine, accelerator)
     if changed := accelerator or named:
         warn_of_mismatch(machine, changed)
+
+
+def _is_skipped(pool: Message) -> bool:
+    """It is written {}, or by Google's to_dict() with only a count of 0 and empty lists."""
+    return all(pool.lacks(key) or pool.get(key) == "0" for key in pool.given)
 
 
 def _check_pool(pool: Message, *, is_first: bool) -> None:
@@ -121,11 +137,12 @@ def _check_pool(pool: Message, *, is_first: bool) -> None:
         _check_package(pool["pythonPackageSpec"])
 
 
-def check_machine(machine: Message) -> None:
+def check_machine(machine: Message, *, trains: bool = True) -> None:
     if machine.lacks("machineType"):
         machine.field.refuse("has no machineType. Add it, or pass --machine")
     elif "machineType" in machine and read_machine(machine.at("machineType")) is None:
         del machine["machineType"]
+    warn_of_unknown_machine(machine.get("machineType"), machine.at("machineType"), trains=trains)
     if "acceleratorType" in machine:
         if machine.setdefault("acceleratorCount", 1) < 1:
             machine.at("acceleratorCount").refuse("is below 1. Raise it, or remove acceleratorType")
@@ -140,6 +157,8 @@ def _check_package(package: Message) -> None:
         package.field.refuse("has no pythonModule. Add it")
     if not 1 <= len(package.get("packageUris", ())) <= MAX_PACKAGES:
         package.at("packageUris").refuse(f"needs 1 to {MAX_PACKAGES} packageUris. List the gs:// packages")
+    else:
+        warn_unless_stored(package.at("packageUris"))
 
 
 def _check_task(task: Message, image_key: str) -> None:

@@ -20,6 +20,7 @@ _BUILT_IN = {
     "TPU_V2": {8: "cloud-tpu"},
     "TPU_V3": {8: "cloud-tpu"},
 }
+_LARGER_WITH_ONE_L4 = tuple(f"g2-standard-{cpus}" for cpus in (8, 12, 16, 32))
 
 
 def read_machine(field: Field) -> str | None:
@@ -59,3 +60,12 @@ def warn_of_mismatch(spec: Body, field: Field) -> None:
     machine, fitting = spec.get("machineType"), machine_for(spec)
     if "acceleratorType" in spec and machine and fitting and machine.split("-")[0] != fitting.split("-")[0]:
         field.warn(f"{spec['acceleratorType']} is not known to run on {machine}. Try {fitting}")
+    elif (count := _built_in_count(machine or "")) and spec.get("acceleratorCount", count) != count:
+        field.warn(f"the accelerator count of {machine} is {count}. Ask for that many, or change the machine")
+
+
+def _built_in_count(machine: str) -> int | None:
+    counts = (count for sizes in _BUILT_IN.values() for count, name in sizes.items() if name == machine)
+    if machine == "cloud-tpu":  # It stands for a pod of any size too.
+        return None
+    return next(counts, 1 if machine in _LARGER_WITH_ONE_L4 else None)

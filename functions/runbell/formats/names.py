@@ -1,5 +1,6 @@
 """Names that Google Cloud has rules for."""
 
+import re
 import unicodedata
 
 from runbell.core.ids import is_id
@@ -11,16 +12,26 @@ from runbell.formats.nodes import quoted
 MAX_LABELS = 64 - len(OWN_LABELS)
 MAX_NAME_LENGTH = 128
 LOCATION = r"[a-z]{2,20}-[a-z]{2,20}[0-9]{1,2}"
+GLOBAL = "global"
+"""Not a region, but a location where a publisher's model takes batch jobs."""
 _PROJECT = r"([a-z][a-z0-9-]{0,62}(\.[a-z0-9-]{1,63}){1,4}:)?[a-z][a-z0-9-]{2,28}[a-z0-9]|[0-9]{1,20}"
 _OUTPUT = r"gs://[a-z0-9][a-z0-9._-]{0,221}(/[^\x00-\x1f]{0,900})?"
 
 
 def read_location(field: Field) -> str | None:
-    return field.matching(LOCATION, "is not a region. Write it like us-central1, with no zone")
+    """The caller checks that `global` fits the job."""
+    return field.matching(f"{LOCATION}|{GLOBAL}", "is not a region. Write it like us-central1, with no zone")
 
 
 def read_output(field: Field) -> str | None:
     return field.matching(_OUTPUT, "is not a Cloud Storage directory. Write gs://BUCKET/PATH")
+
+
+def warn_unless_stored(field: Field) -> None:
+    """For a list of files that Vertex AI fetches itself."""
+    for item in field.items():
+        if not re.fullmatch(r"(?s)gs://[a-z0-9][a-z0-9._-]*(/.*)?", item.text() or ""):
+            item.warn("must be in Cloud Storage, or the job will fail. Upload it, and write gs://BUCKET/PATH")
 
 
 def read_name(field: Field) -> str | None:

@@ -1,6 +1,5 @@
 """What Runbell does about a job. A request's policy is read as a change to the empty one."""
 
-import re
 from collections.abc import Collection
 from typing import Any
 
@@ -16,6 +15,7 @@ from runbell.core.request import (
 )
 from runbell.formats.document import Document
 from runbell.formats.fields import Field
+from runbell.formats.goals import looks_higher_is_better
 from runbell.formats.nodes import Entries, quoted
 
 CHANGEABLE = ("warn", "limits", "early_stopping", "notify")
@@ -119,8 +119,11 @@ def _early_stopping(field: Field, current: EarlyStopping | None) -> EarlyStoppin
         if isinstance(field.node, Entries) and ("metric" not in given or given["metric"].is_none):
             field.refuse("has no metric. Name one, such as val_loss")
         return None
-    if not values.get("goal") and re.search("acc|auc|f1|precision|recall|reward", values["metric"].lower()):
-        field.warn("goal is min by default, which may not suit this metric. Write goal: max or goal: min")
+    if not values.get("goal") and looks_higher_is_better(values["metric"]):
+        field.warn(
+            "goal is min by default, but higher looks better for this metric, so a job that improves "
+            "would be stopped. Write goal: max, or goal: min if that is meant"
+        )
     return EarlyStopping(**{key: value for key, value in values.items() if value is not None})
 
 

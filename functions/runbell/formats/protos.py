@@ -147,7 +147,8 @@ def _read_one(field: Field, part: Any) -> Any:
         name = read_enum(field, part.enum_type, field.text())
         return None if name and name.endswith("_UNSPECIFIED") else name
     if part.cpp_type == part.CPPTYPE_STRING:
-        return field.text()
+        # An older pipeline's parameter is text for a container, which owns any ${...} in it.
+        return field.verbatim() if part.name == "string_value" else field.text()
     if part.cpp_type == part.CPPTYPE_BOOL:
         return field.boolean()
     if part.cpp_type in (part.CPPTYPE_DOUBLE, part.CPPTYPE_FLOAT):

@@ -1,34 +1,24 @@
 """A document in, a checked request out."""
 
 import json
-import re
-from collections.abc import Iterator
-from typing import Any
 
 from runbell.core.errors import InvalidInput
-from runbell.core.request import Body, Experiment, Policy, Request, Variant
+from runbell.core.request import Body, Experiment, Policy, Request, Retry, Variant
 from runbell.formats.context import Context
 from runbell.formats.document import Document, substitute
 from runbell.formats.draft import Draft, Setup
 from runbell.formats.envelope import fingerprint, is_bare, name_of, resolve_id, time_variables
 from runbell.formats.fields import Field
 from runbell.formats.forms import read_job
-from runbell.formats.names import (
-    LOCATION,
-    MAX_LABELS,
-    read_labels,
-    read_location,
-    read_name,
-    read_project,
-)
+from runbell.formats.names import MAX_LABELS, read_labels, read_location, read_name, read_project
 from runbell.formats.nodes import Entries, Scalar
+from runbell.formats.output import settle_output
 from runbell.formats.placement import placement_of
 from runbell.formats.policy import CHANGEABLE, change_policy, read_retry
+from runbell.formats.regions import check_fallback, check_first_region
 
 _KEYS = ("id", "name", "project", "location", "labels", "job", "experiment", "retry", *CHANGEABLE)
 _FALLBACK_KEYS = ("location", "output", "machine", "accelerator", "strategy")
-_REGIONAL_KEYS = ("tensorboard", "kmsKeyName", "networkAttachment", "experiment", "experimentRun", "model")
-_USERS_OWN_MAPS = ("labels", "pipelineSpec", "runtimeConfig", "modelParameters", "explanationSpec")
 
 
 def read_request(doc: Document, context: Context) -> Request:
@@ -50,10 +40,11 @@ def read_request(doc: Document, context: Context) -> Request:
     if draft is None:
         raise InvalidInput(*root.report.sorted_problems())
 
-    location = location or draft.location or context.location
-    variants = [_variant(draft, location, _copy(draft.body))]
-    variants += [_read_fallback(fallback, draft, location) for fallback in fallbacks]
+    variants = [_first_attempt(given, draft, location, setup)]
+    for fallback in fallbacks:
+        variants.append(_read_fallback(fallback, draft, variants, setup))
     _check_fit(given, draft, policy, variants[0])
+    _warn_of_spot(given, retry, variants)
     root.report.raise_problems()
     return Request(
         id=id,
@@ -95,6 +86,16 @@ def _check_fit(given: dict[str, Field], draft: Draft, policy: Policy, first: Var
         )
 
 
+def _warn_of_spot(given: dict[str, Field], retry: Retry, variants: list[Variant]) -> None:
+    if not any(variant.placement.strategy == "SPOT" for variant in variants[: retry.max_attempts]):
+        return
+    problem = "a SPOT machine can be taken back at any time, and Runbell would not retry the job"
+    if retry.max_attempts == 1:
+        given.get("retry", given["job"]).warn(f"{problem}. Give the request retry: {{max_attempts: 3}}")
+    elif "preempted" not in retry.causes:
+        given["retry"].warn(f"{problem}. Add preempted to causes")
+
+
 def _read_experiment(field: Field, id: str) -> Experiment | None:
     given = field.members(("name", "run"))
     if "name" not in given and isinstance(field.node, Entries):
@@ -107,35 +108,31 @@ def _read_experiment(field: Field, id: str) -> Experiment | None:
     return Experiment(name=name, run=run) if name else None
 
 
-def _read_fallback(field: Field, draft: Draft, first_location: str) -> Variant:
+def _first_attempt(given: dict[str, Field], draft: Draft, location: str | None, setup: Setup) -> Variant:
+    location = location or draft.location
+    variant = _variant(draft, _copy(draft.body), location or setup.context.location, setup, given["job"])
+    # With no deployment to check against, the default location is only a guess.
+    if location or setup.context.project is not None:
+        check_first_region(variant, given.get("location", given["job"]))
+    return variant
+
+
+def _read_fallback(field: Field, draft: Draft, earlier: list[Variant], setup: Setup) -> Variant:
     change = field.members(_FALLBACK_KEYS, keep_null=True)
     change = {key: member for key, member in change.items() if key == "accelerator" or not member.is_null}
-    body = _copy(draft.body)
     if draft.vary is None:
         field.refuse(f"does not fit a {draft.kind} job. Remove it")
-        return _variant(draft, first_location, body)
+        return earlier[0]
+    body = _copy(draft.body)
     draft.vary(body, change)
-    location = (read_location(change["location"]) if "location" in change else None) or first_location
-    if location != first_location:
-        for key in _tied_elsewhere(body, location):
-            change["location"].refuse(f"the job's {key} is in another region. Remove one of the two")
-    return _variant(draft, location, body)
+    location = read_location(change["location"]) if "location" in change else None
+    variant = _variant(draft, body, location or earlier[0].placement.location, setup, field)
+    check_fallback(draft.kind, variant, earlier, change.get("location", field))
+    return variant
 
 
-def _tied_elsewhere(value: Any, location: str) -> Iterator[str]:
-    """The keys that name a regional resource which a job in `location` cannot use."""
-    for key, inner in value.items():
-        if isinstance(inner, dict) and key not in _USERS_OWN_MAPS:
-            yield from _tied_elsewhere(inner, location)
-        elif key == "persistentResourceId" and inner:
-            yield key
-        elif key in _REGIONAL_KEYS:
-            match = re.search(rf"/(?:locations|regions)/({LOCATION})/", str(inner))
-            if match and match[1] != location:
-                yield key
-
-
-def _variant(draft: Draft, location: str, body: Body) -> Variant:
+def _variant(draft: Draft, body: Body, location: str, setup: Setup, field: Field) -> Variant:
+    settle_output(draft.kind, body, location, setup, field)
     return Variant(placement=placement_of(draft.kind, location, body), body=body)
 
 

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from difflib import get_close_matches
 
 from runbell.core.request import JOB_LABEL, Kind
 from runbell.formats.draft import MISPLACED, Draft, Setup, Vary
-from runbell.formats.fields import Field
-from runbell.formats.names import LOCATION, read_labels, read_name
-from runbell.formats.nodes import Entries
+from runbell.formats.fields import MAX_WARNINGS, Field
+from runbell.formats.names import GLOBAL, LOCATION, read_labels, read_name
+from runbell.formats.nodes import Entries, Scalar, camel
 from runbell.formats.protos import Message, descriptor, read_message
 
 # The Python package's descriptors do not carry the annotation that marks these.
@@ -19,10 +20,26 @@ _PIPELINE_LABEL = "vertex-ai-pipelines-run-billing-id"
 
 def read_resource(field: Field, type_name: str, output_only: Collection[str]) -> Message:
     drop = (*_OUTPUT_ONLY, *_ZONE_REPORTS, *output_only, "labels")
-    job = read_message(field, descriptor(type_name), drop=drop, hints=MISPLACED)
+    schema = descriptor(type_name)
+    known = {*drop, *MISPLACED, *(part.json_name for part in schema.fields)}
+    job = read_message(field, schema, drop=(*drop, *_newer_fields(field, known)), hints=MISPLACED)
     if "displayName" in job:
         read_name(job.at("displayName"))
     return job
+
+
+def _newer_fields(field: Field, known: Collection[str]) -> list[str]:
+    """The service describes a job with fields that its published protos lack. A typo is not one of them."""
+    name = field.node.find("name") if isinstance(field.node, Entries) else None
+    if not (isinstance(name, Scalar) and name.text.startswith("projects/")):
+        return []
+    unknown = [(key, entry) for key, entry in field.entries().items() if camel(key) not in known]
+    newer = {
+        key: entry for key, entry in unknown[:MAX_WARNINGS] if not get_close_matches(key[:64], known, 1, 0.8)
+    }
+    for entry in newer.values():
+        entry.warn("is left out, since Runbell knows no such field in Vertex AI's v1 API")
+    return list(newer)
 
 
 def draft_of(kind: Kind, job: Message, setup: Setup, vary: Vary) -> Draft:
@@ -40,9 +57,13 @@ def located(draft: Draft, job: Message, collection: str) -> Draft:
     name = field.text() if field else None
     if field is None or not name:
         return draft
-    if match := re.fullmatch(rf"projects/[^/]+/locations/({LOCATION})/{collection}/[^/]+", name):
+    if match := re.fullmatch(rf"projects/[^/]+/locations/({LOCATION}|{GLOBAL})/{collection}/[^/]+", name):
         return replace(draft, location=match[1])
-    field.refuse("is for the resource name that Vertex AI gives a job. Did you mean displayName?")
+    # Google's own samples of a batch request give the job's name under both keys.
+    if name == job.get("displayName"):
+        field.warn("is left out, since Vertex AI gives a job its resource name")
+    else:
+        field.refuse("is for the resource name that Vertex AI gives a job. Did you mean displayName?")
     return draft
 
 
@@ -63,11 +84,6 @@ def settle_account(owner: Message, setup: Setup) -> None:
         owner.at("serviceAccount").refuse(
             f"is not in RUNBELL_SERVICE_ACCOUNTS. Use one of: {', '.join(accounts)}"
         )
-
-
-def default_output(setup: Setup) -> str | None:
-    bucket = setup.context.staging_bucket
-    return f"gs://{bucket.removeprefix('gs://').rstrip('/')}/runbell/{setup.id}" if bucket else None
 
 
 def refuse_unfit(change: dict[str, Field], kind: Kind, fitting: Collection[str]) -> None:

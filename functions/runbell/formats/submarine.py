@@ -8,7 +8,7 @@ from runbell.formats.context import Flags
 from runbell.formats.draft import MISPLACED, Draft, Setup
 from runbell.formats.fields import Field, suggest
 from runbell.formats.job_spec import checked_env, read_image
-from runbell.formats.nodes import Entries, Scalar, quoted
+from runbell.formats.nodes import Entries, Scalar, camel, quoted
 from runbell.formats.protos import read_env
 
 MAX_REPLICAS = 10_000
@@ -24,7 +24,7 @@ _RESOURCE = re.compile(r"([\w./-]{1,64})\s*=\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[
 def read(field: Field, setup: Setup) -> Draft:
     if setup.context.submarine is False:
         field.refuse("is a Submarine experiment, and there is no server for it: set RUNBELL_SUBMARINE_URL")
-    given = field.members(("meta", "environment", "spec", "code"), hints=MISPLACED)
+    given = field.members(("meta", "environment", "spec", "code", "experimentHandlerSpec"), hints=MISPLACED)
     body: Body = {"meta": _read_meta(given["meta"])}
     if "environment" in given:
         body["environment"] = _read_environment(given["environment"])
@@ -34,10 +34,26 @@ def read(field: Field, setup: Setup) -> Draft:
         field.refuse("has no spec. Add spec: {Worker: {replicas: 1, resources: 'cpu=1,memory=1024M'}}")
     if "code" in given:
         body["code"] = _read_code(given["code"])
+    if handler := given.get("experimentHandlerSpec"):
+        entries = handler.entries().items()
+        body["experimentHandlerSpec"] = {key: entry.text() for key, entry in entries if not entry.is_null}
     roles = body.get("spec", {}).values()
     if "environment" not in given and not (roles and all("image" in role for role in roles)):
         field.refuse("has no environment.image or environment.name. Add one, or pass --image")
     return Draft("submarine", body, setup.labels)
+
+
+def read_described(field: Field, setup: Setup) -> Draft:
+    """What stands beside the spec, such as the status, is the server's own."""
+    spec = field.entries().get("spec")
+    if spec is None or not isinstance(spec.node, Entries) or spec.node.find("meta") is None:
+        field.refuse("has an experimentId, but no spec with a meta. Copy the whole experiment again")
+        return Draft("submarine", {})
+    for key, entry in field.entries().items():
+        # Older servers repeat the experiment's name here.
+        if camel(key) in MISPLACED and key != "name":
+            entry.refuse(f"unknown field. {MISPLACED[camel(key)]}")
+    return read(spec, setup)
 
 
 def complete(job: Entries, flags: Flags) -> Entries:

@@ -8,7 +8,7 @@ from runbell.core.watch import COLLECTIONS, Watch
 from runbell.formats.context import Context
 from runbell.formats.document import Document
 from runbell.formats.fields import Field
-from runbell.formats.names import LOCATION, read_labels, read_location, read_own_name, read_project
+from runbell.formats.names import GLOBAL, LOCATION, read_labels, read_location, read_own_name, read_project
 from runbell.formats.policy import change_policy
 
 _FILTERS = ("project", "location", "kinds", "labels")
@@ -17,7 +17,7 @@ _NOT_OFFERED = dict.fromkeys(
 )
 _KINDS = {collection: kind for kind, collection in COLLECTIONS.items()}
 _RESOURCE = re.compile(
-    rf"projects/([a-z0-9][a-z0-9.:-]*)/locations/({LOCATION})/({'|'.join(_KINDS)})/[a-z0-9-]+"
+    rf"projects/([a-z0-9][a-z0-9.:-]*)/locations/({LOCATION}|{GLOBAL})/({'|'.join(_KINDS)})/[a-z0-9-]+"
 )
 
 
@@ -41,6 +41,10 @@ def read_watch(doc: Document, context: Context, name: str) -> Watch:
                 item.choice(COLLECTIONS, "a kind that can be watched") for item in given["kinds"].items()
             ]
             values["kinds"] = tuple(dict.fromkeys(kinds)) or None
+    if values["location"] == GLOBAL:
+        values["kinds"] = values.get("kinds") or ("batch",)
+        if values["kinds"] != ("batch",):
+            given.get("kinds", root).refuse("only batch jobs run in global. Watch those, or name a region")
     root.report.raise_problems()
     return Watch(
         name=name, notify=policy.notify, warn=policy.warn, created_at=context.time.timestamp(), **values

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from runbell.core.request import MAX_REQUEST_BYTES
+from runbell.formats.compiled import PLATFORM_KEY, is_pipeline, is_platform_document, with_compilers_types
 from runbell.formats.encoding import check_decoded, refuse_characters
 from runbell.formats.nodes import (
     TOO_DEEP,
@@ -88,14 +89,26 @@ class _Builder:
         self.anchors: dict[str, _Anchored] = {}
         self.size = 0
         self.deepest = 0
+        self.joined_dashes: list[int] = []
+        """Lines that look like a list's item, but carry on the text above."""
+        self.pipeline: Entries | None = None
 
     def only_document(self) -> Node:
         found: Node | None = None
         for event in self.events:
             if isinstance(event, yaml.NodeEvent) and not is_null(node := self.node(event, 1)):
-                if found is not None:
+                if found is None:
+                    found = node
+                elif self.pipeline and is_platform_document(node):
+                    add_entry(self.pipeline, PLATFORM_KEY, node.line, node)
+                    self.allow_dashes(node.line)
+                    self.pipeline = None
+                else:
                     raise Unreadable(node.line, "starts a second YAML document. Keep one request in a file")
-                found = node
+        if self.joined_dashes:
+            raise Unreadable(
+                self.joined_dashes[0], "would be joined to the line above. Line up the list's dashes"
+            )
         if found is None:
             raise Unreadable(0, "is empty. Give a job, such as {image: IMAGE}")
         return found
@@ -116,10 +129,19 @@ class _Builder:
             self.spend(2, depth, line)
             is_mapping = isinstance(event, yaml.MappingStartEvent)
             node = self.entries(depth, line) if is_mapping else self.items(depth, line)
+            if isinstance(node, Entries) and is_pipeline(node):
+                if "sdkVersion" in node.entries and not event.flow_style:
+                    self.allow_dashes(line)
+                    node = with_compilers_types(node)
+                self.pipeline = node
         if event.anchor:
             self.anchors[event.anchor] = _Anchored(node, self.size - size_before, self.deepest - depth)
         self.deepest = max(self.deepest, deepest_before)
         return node
+
+    def allow_dashes(self, from_line: int) -> None:
+        """The compiler folds a long text at any space, even before a dash."""
+        self.joined_dashes = [line for line in self.joined_dashes if line < from_line]
 
     def spend(self, size: int, depth: int, line: int) -> None:
         check_depth(depth, line)
@@ -155,7 +177,7 @@ class _Builder:
             raise Unreadable(line, "has an anchor with no value. Quote a value that starts with &")
         for index in range(line, event.end_mark.line + 1):
             if event.value and self.lines[index].lstrip().startswith("- "):
-                raise Unreadable(index + 1, "would be joined to the line above. Line up the list's dashes")
+                self.joined_dashes.append(index + 1)
 
     def members(self) -> Iterator[Any]:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):

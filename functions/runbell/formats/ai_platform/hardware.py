@@ -2,6 +2,7 @@
 
 from runbell.core.request import Body
 from runbell.formats.fields import Field, suggest
+from runbell.formats.machine_types import warn_of_unknown_machine
 from runbell.formats.machines import read_machine, warn_of_mismatch
 from runbell.formats.nodes import Entries, quoted
 from runbell.formats.protos import descriptor, read_enum
@@ -70,6 +71,7 @@ def machine_spec(name: str, origin: Field, accelerator: Field | None) -> Body:
     if machine in _TOO_SMALL:
         origin.warn(f"Vertex AI has no {machine}, so {_TOO_SMALL[machine]} stands in")
     spec: Body = {"machineType": _TOO_SMALL.get(machine, machine)}
+    warn_of_unknown_machine(spec["machineType"], origin)
     if model:
         source = accelerator or origin
         spec |= {"acceleratorType": _still_offered(model, count, source), "acceleratorCount": count}
