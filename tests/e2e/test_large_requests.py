@@ -4,6 +4,7 @@ import io
 import json
 
 import pytest
+from flask import Request
 
 import runbell
 from runbell.emulator import Outcome
@@ -80,3 +81,9 @@ def test_a_chunked_body_is_refused_at_the_limit_without_being_read_whole(rig, do
     else:
         response = rig.call("submit", environ_overrides=environ)
     assert (response.status_code, stream.tell()) == (413, limit + 1)
+
+
+def test_the_framework_can_still_drain_a_body_that_was_refused_for_its_stated_length(rig):
+    request = Request.from_values(method="POST", data=bytes(push.MAX_ENVELOPE_BYTES + MIB))
+    assert push.submit(rig.services, request).status_code == 413
+    assert len(request.get_data()) == request.content_length

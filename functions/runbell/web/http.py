@@ -69,7 +69,9 @@ def answers_problems(route: Callable[P, Response]) -> Callable[P, Response]:
 
 def read_body(request: Request, limit: int) -> bytes:
     """Raises TooLarge. A chunked body states no length, so it is read until it is one byte over."""
-    request.max_content_length = limit + 1
+    # With a stated length, this would make the Functions Framework fail as it drains a refused body.
+    if request.content_length is None:
+        request.max_content_length = limit + 1
     if (request.content_length or 0) > limit or len(request.get_data()) > limit:
         raise TooLarge(
             f"The body is over {limit / 2**20:g} MiB. Move long values to a file in Cloud Storage."
