@@ -193,3 +193,16 @@ def test_switches_can_be_set_from_another_process():
         api.ok("POST", "emulator/switch", json={"bucket_locations": {"models": "us"}})
         assert "`us`" in refusal(api.post(writing_to("gs://models")))
         assert "colour" in refusal(api.call("POST", "emulator/switch", json={"colour": "red"}))
+
+
+def test_a_local_command_can_wait_for_its_turn_and_be_cancelled_before_it(api, clock, tmp_path):
+    kept, cancelled = (
+        api.create(imageUri="local", command=["touch", str(tmp_path / name)], env={"EMULATOR_QUEUED": "60"})
+        for name in ("kept", "cancelled")
+    )
+    clock.now += 59
+    api.cancel(cancelled)
+    assert (api.state(kept), api.state(cancelled)) == ("PENDING", "CANCELLED")
+    clock.now += 1
+    assert api.ended(kept)["startTime"] == "2027-01-15T08:01:00Z"
+    assert [path.name for path in tmp_path.iterdir()] == ["kept"]

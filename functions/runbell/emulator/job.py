@@ -36,6 +36,7 @@ class Job:
     output_read: int | None = None  # Bytes taken from a local process; None unless one is being followed.
     output_at: int = 0  # Time of the last line taken from it, so that the next is never earlier.
     chosen_id: str | None = None  # Shown in place of `id`, which alone is unique across regions.
+    waiting_plan: Json | None = None  # For the supervisor of a local job that has yet to start.
     task: str = "train"  # The name of a pipeline's task.
 
     @property

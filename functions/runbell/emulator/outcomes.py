@@ -58,19 +58,25 @@ def own_env(job: Job) -> dict[str, str]:
     return pool_env(job.spec.get("workerPoolSpecs", [{}])[0])
 
 
-def unscripted(job: Job) -> Outcome:
-    """A short run that succeeds, unless the job's own environment asks for something else."""
-    env = own_env(job)
+def own_seconds(job: Job, variable: str, default: float) -> float:
     try:
-        seconds = float(env.get("EMULATOR_SECONDS", 3))
+        seconds = float(own_env(job).get(variable, default))
     except ValueError:
         seconds = -1
     if not seconds >= 0:
-        raise invalid_field("env.EMULATOR_SECONDS", "Must be a number of seconds, 0 or more.")
+        raise invalid_field(f"env.{variable}", "Must be a number of seconds, 0 or more.")
+    return seconds
+
+
+def unscripted(job: Job) -> Outcome:
+    """A short run that succeeds, unless the job's own environment asks for something else."""
+    env = own_env(job)
+    seconds = own_seconds(job, "EMULATOR_SECONDS", 3)
+    queued = own_seconds(job, "EMULATOR_QUEUED", min(1.0, seconds))
     logs = [(0.0, 'This job is simulated: its image is not run. Use the image "local" to run a command.')]
     logs += [(seconds * step / 3, f"Simulated step {step} of 3") for step in (1, 2, 3)]
     try:
-        return Outcome(env.get("EMULATOR_OUTCOME", "succeeded"), min(1.0, seconds), seconds, logs)
+        return Outcome(env.get("EMULATOR_OUTCOME", "succeeded"), queued, seconds, logs)
     except ValueError as problem:
         raise invalid_field("env.EMULATOR_OUTCOME", str(problem)) from None
 

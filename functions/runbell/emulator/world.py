@@ -12,7 +12,7 @@ from runbell.emulator.errors import ApiError, Json
 from runbell.emulator.index import Index
 from runbell.emulator.job import Job, Step, parent
 from runbell.emulator.kinds import KINDS, PIPELINE, Kind
-from runbell.emulator.wire import nanos
+from runbell.emulator.wire import FOREVER, nanos
 
 _LOCAL_STATES = {"succeeded": enums.SUCCEEDED, "cancelled": enums.CANCELLED}
 
@@ -70,19 +70,18 @@ class World:
         if job.parent in self.named.get(job.public_id, {}):
             raise ApiError(409, f"The {kind.title} {job.name} already exists.")
         script = next((script for script in reversed(self._scripts) if script.take(job)), None)
-        plan = None
         if script:
             outcomes.plan(job, script.outcome)
         elif local.is_local(job) and "EMULATOR_OUTCOME" not in outcomes.own_env(job):
-            plan = local.prepare(job, self.database.folder)
-            outcomes.plan(job, outcomes.Outcome("never", cancel_delay=float("inf")))
-            job.output_read = 0
+            queued = outcomes.own_seconds(job, "EMULATOR_QUEUED", 0)
+            job.waiting_plan = local.prepare(job, self.database.folder)
+            outcomes.plan(job, outcomes.Outcome("never", queued))
         else:
             outcomes.plan(job, outcomes.unscripted(job))
-        self.database.save(job)  # Before the process starts, so that none runs without a record.
+        self.database.save(job)
         self._admit(job)
-        if plan:
-            self._runs[job.id].start(plan)
+        if job.waiting_plan and job.future[:1] == [Step(self.now, enums.RUNNING)]:
+            self._launch(job, job.waiting_plan)
         return job
 
     def cancel(self, job: Job) -> None:
@@ -137,8 +136,20 @@ class World:
     def _catch_up(self, job: Job) -> None:
         self._step_to(job, self.now)
         self._schedule(job)
+        if job.waiting_plan and job.state == enums.RUNNING:
+            self._launch(job, job.waiting_plan)
         if job.state in enums.TERMINAL and job.id in self._runs:
             self._runs[job.id].cancel()
+
+    def _launch(self, job: Job, plan: Json) -> None:
+        job.waiting_plan, job.output_read, job.cancel_delay = (
+            None,
+            0,
+            FOREVER,
+        )  # Only the process can end it now.
+        self.database.save(job)  # Before the process starts, so that none runs without a record.
+        self._runs[job.id] = local.Run(self.database.folder, job)
+        self._runs[job.id].start(plan)
 
     def _step_to(self, job: Job, until: int) -> None:
         before = job.state

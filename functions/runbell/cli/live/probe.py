@@ -1,0 +1,184 @@
+"""Starting the live check's job, gathering the evidence, and leaving nothing behind."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from runbell.cli.live.assumptions import judge
+from runbell.cli.live.calls import NO_ANSWER, Answer, Calls
+from runbell.cli.live.evidence import Evidence, Lists, Reading, instant
+from runbell.cli.live.job import ENDED, READ_MASK, CheckJob
+from runbell.core.duration import format_duration
+from runbell.core.view import log_filter, rfc3339
+from runbell.settings import Settings
+
+_PASSING = (NO_ANSWER, 408, 429, 499)
+_CANCEL_WAIT = 300.0
+
+
+class Stopped(Exception):
+    """The check cannot go on. That shows no assumption to be false."""
+
+
+class OutOfTime(Stopped):
+    pass
+
+
+@dataclass(frozen=True)
+class Pace:
+    interval: float = 5.0
+    now: Callable[[], float] = field(default=time.monotonic)
+    sleep: Callable[[float], None] = field(default=time.sleep)
+
+    def rounds(self, seconds: float) -> Iterator[None]:
+        """The first is at once, and the last begins when the time is up."""
+        deadline = self.now() + seconds
+        while self.now() < deadline:
+            yield
+            self.sleep(self.interval)
+        yield
+
+
+class Probe:
+    def __init__(self, settings: Settings, job: CheckJob, pace: Pace, say: Callable[[str], None]) -> None:
+        self._calls, self._job, self._pace, self._say = Calls(settings), job, pace, say
+        self.evidence = Evidence(job, settings.settle)
+        self.may_exist = False
+        """Whether there may be a job to clean up."""
+        self.remote_id: str | None = None
+        self._created_at = 0.0
+
+    def check_access(self) -> None:
+        """A harmless call, so that bad credentials or a dead address leave no doubt about a job."""
+        answer = self._calls.vertex("GET", params={"pageSize": 1})
+        if not answer.ok:
+            raise Stopped(f"No job was started. {answer.problem}")
+
+    def start(self) -> None:
+        self.may_exist = True
+        answer = self._calls.vertex("POST", json=self._job.body)
+        self._created_at = self._pace.now()
+        if not answer.body.get("name"):
+            self.may_exist = answer.status in (NO_ANSWER, 200, 408, 409, 499)
+            raise Stopped(f"The job could not be started. {answer.problem}")
+        self.evidence.readings.append(Reading(0.0, answer.body))
+        self.remote_id = self.evidence.remote_id
+
+    def follow(self, timeout: float) -> None:
+        evidence = self.evidence
+        self._say(f"Started job {self.remote_id}.")
+        for _ in self._pace.rounds(timeout):
+            self._search()
+            # Lists may lag, so they are taken again until they have had time to settle.
+            due = evidence.lists_before_end is None or self._elapsed() <= evidence.settle
+            lists = self._lists() if due and evidence.found_at is not None else None
+            # Only the reading that follows them shows that they came before the end.
+            if self._read() and not evidence.ended and lists and _all_answered(lists):
+                evidence.lists_before_end = lists
+            if evidence.ended:
+                break
+        else:
+            raise OutOfTime(f"The job did not end within {format_duration(timeout)}. Try a longer --timeout.")
+        self._after_end()
+        if not evidence.ran_to_its_end:
+            raise Stopped(f"The job did not run to its end. {evidence.error}")
+
+    def clean_up(self) -> bool:
+        """Cancels and deletes the job, and says whether it is gone. It is safe to repeat."""
+        if self.may_exist and self.remote_id is None:
+            self._find_lost_job()
+        if not self.may_exist or self.remote_id is None:
+            return not self.may_exist
+        deleted = False
+        for _ in self._pace.rounds(_CANCEL_WAIT):
+            answer = self._on_job("GET")
+            if deleted:
+                self.evidence.get_after_delete = answer
+            if answer.status == 404:
+                self.may_exist = False
+                return True
+            if answer.ok and not deleted:
+                ended = answer.body.get("state") in ENDED
+                answer = self._on_job("DELETE") if ended else self._on_job("POST", ":cancel")
+                deleted = ended and answer.ok
+            if answer.status in (401, 403):
+                break
+        return False
+
+    def _after_end(self) -> None:
+        """Errors, lines and lists may lag behind the ending. They get as long as Runbell gives them."""
+        evidence = self.evidence
+        for _ in self._pace.rounds(evidence.settle):
+            self._search()
+            self._read()
+            if evidence.found_at is not None:
+                evidence.lists_after_end = self._lists()
+            evidence.log = self._calls.log(self._log_query())
+            if evidence.late_cancel.status in _PASSING:
+                evidence.late_cancel = self._on_job("POST", ":cancel")
+            answers = [evidence.search, evidence.log, evidence.late_cancel, *(evidence.lists_after_end or ())]
+            settled = evidence.found_at is not None and _all_answered(answers)
+            if settled and all(row.status != "failed" for row in judge(evidence)):
+                return
+
+    def _read(self) -> bool:
+        at, answer = self._elapsed(), self._on_job("GET")
+        if answer.status in _PASSING:
+            return False
+        if not answer.ok:
+            raise Stopped(f"The job could not be read. {answer.problem}")
+        before, reading = self.evidence.readings[-1], Reading(at, answer.body)
+        self.evidence.readings.append(reading)
+        if reading.state != before.state:
+            self._say(f"{reading.state.removeprefix('JOB_STATE_')} after {format_duration(at)}")
+        return True
+
+    def _search(self) -> None:
+        evidence, at = self.evidence, self._elapsed()
+        if evidence.found_at is None:
+            evidence.search = self._calls.jobs(self._job.by_token)
+            if evidence.listed(evidence.search):
+                evidence.found_at = at
+            elif evidence.search.ok:
+                evidence.missed_at = at
+
+    def _lists(self) -> Lists:
+        job, ask, created = self._job, self._calls.jobs, self._create_time()
+        return Lists(
+            by_both_labels=ask(job.by_both_labels),
+            unfinished=ask(job.unfinished),
+            masked=ask(job.by_token, readMask=READ_MASK),
+            finished=ask(job.finished(created - 1)),
+            finished_later=ask(job.finished(created + 1)),
+        )
+
+    def _log_query(self) -> str:
+        since = rfc3339(self._create_time() - 1)
+        about = log_filter("custom", [self.evidence.remote_id])
+        return f'{about} AND timestamp>="{since}" AND receiveTimestamp>"{since}"'
+
+    def _find_lost_job(self) -> None:
+        """The create went unanswered, so a job may have been made all the same."""
+        for _ in self._pace.rounds(self.evidence.settle):
+            answer = self._calls.jobs(self._job.by_token)
+            # The filter is one of the things in doubt, so the labels decide.
+            for job in (self._calls.jobs("") if answer.status == 400 else answer).items:
+                if self._job.labels.items() <= job.get("labels", {}).items():
+                    self.remote_id = job["name"].rpartition("/")[2]
+                    return
+        self.may_exist = not answer.ok
+
+    def _on_job(self, method: str, action: str = "") -> Answer:
+        path = f"/{quote(self.remote_id or '', safe='')}{action}"
+        return self._calls.vertex(method, path, json={} if action else None)
+
+    def _create_time(self) -> float:
+        return instant(self.evidence.readings[0].job, "createTime") or 1.0
+
+    def _elapsed(self) -> float:
+        return self._pace.now() - self._created_at
+
+
+def _all_answered(answers: Lists | list[Answer]) -> bool:
+    return all(answer.status not in _PASSING for answer in answers)
