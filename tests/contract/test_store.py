@@ -1,5 +1,6 @@
 """What every store promises."""
 
+import random
 import sqlite3
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from google.cloud import firestore
 
 from runbell.adapters.firestore import FirestoreStore
 from runbell.adapters.sqlite import Database, SqliteStore
-from runbell.ports import Row, Stale, Unavailable
+from runbell.ports import MAX_BLOB_BYTES, Row, Stale, Unavailable
 from tests.support.network import Relay
 
 
@@ -33,7 +34,12 @@ class OnFirestore:
     def __init__(self, project, relay):
         self.relay = relay
         self.store = FirestoreStore(project, "test")
-        self.jobs = firestore.Client(project, AnonymousCredentials()).collection("test-jobs")
+        self.client = firestore.Client(project, AnonymousCredentials())
+        self.jobs = self.client.collection("test-jobs")
+
+    def expiries_of_parts(self):
+        parts = self.client.collection("test-attachments").select(["expires_at"]).stream()
+        return [(time := part.to_dict().get("expires_at")) and time.timestamp() for part in parts]
 
     def mangle(self, key, field, value):
         self.jobs.document(key).update({field: value})
@@ -110,6 +116,47 @@ def test_a_write_clears_the_fields_it_leaves_out_but_keeps_the_blob(store):
     assert (store.open_scopes(), store.count_tagged_jobs("t", limit=9)) == ([], 0)
     assert store.get("jobs", "a").order is None
     assert store.blob("jobs", "a") == b"\x00\xff"
+
+
+def test_a_blob_larger_than_a_document_is_written_whole_or_not_at_all(store):
+    first, second = (random.Random(size).randbytes(size) for size in (MAX_BLOB_BYTES, 1_200_000))
+    created = store.create_if_absent("jobs", "a", Row("1", 1, blob=first))
+    version = store.replace_if_unchanged("jobs", "a", Row("2", 1), created)
+    with pytest.raises(Stale):
+        store.create_if_absent("jobs", "a", Row("3", 1, blob=second))
+    with pytest.raises(Stale):
+        store.replace_if_unchanged("jobs", "a", Row("3", 1, blob=second), created)
+    store.create_if_absent("schedules", "a", Row("1", 1, blob=second))
+    assert (store.blob("jobs", "a") == first, store.get("jobs", "a").version) == (True, version)
+    for blob in (second, b"small", second):
+        version = store.replace_if_unchanged("jobs", "a", Row("3", 1, blob=blob), version)
+        assert store.blob("jobs", "a") == blob
+
+
+def test_the_parts_of_a_large_blob_expire_and_go_with_their_document(on_firestore):
+    store, large, later = on_firestore.store, bytes(1_200_000), round(time.time()) + 86400
+
+    def expiries_after(row):
+        store.replace_if_unchanged("jobs", "a", row, store.get("jobs", "a").version)
+        return on_firestore.expiries_of_parts()
+
+    store.create_if_absent("jobs", "a", Row("1", 1, blob=large))
+    assert on_firestore.expiries_of_parts() == [None, None]
+    assert expiries_after(Row("2", 1, expires_at=later)) == [later + 3 * 86400] * 2
+    assert expiries_after(Row("3", 1)) == [None, None]
+    assert expiries_after(Row("4", 1, blob=b"")) == []
+    assert expiries_after(Row("5", 1, blob=large)) == [None, None]
+    store.delete("jobs", "a")
+    assert on_firestore.expiries_of_parts() == []
+
+
+def test_a_blob_that_fits_is_stored_as_earlier_releases_read_and_write_it(on_firestore):
+    store, blob = on_firestore.store, bytes(600_000)
+    store.create_if_absent("jobs", "a", Row("1", 1, blob=blob))
+    assert on_firestore.jobs.document("a").get().to_dict() == {"data": "1", "format": 1, "blob": blob}
+    store.create_if_absent("jobs", "b", Row("1", 1, blob=blob * 2))
+    on_firestore.mangle("b", "blob", b"by an earlier release")
+    assert store.blob("jobs", "b") == b"by an earlier release"
 
 
 def test_an_empty_blob_is_not_a_missing_one(store):

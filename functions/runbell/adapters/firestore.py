@@ -2,11 +2,14 @@
 
 It uses the generated client and reads raw protobufs: a tick reads every open job, and building a
 DocumentSnapshot for each would be most of its cost. Only `tagged_jobs` needs a composite index.
+
+A document holds 1 MiB, so a large blob lies in parts in `attachments`. One commit writes a document and its
+parts, and each later write renews their expiry with its own, so a crash cannot part the two.
 """
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from google.api_core import exceptions
@@ -18,7 +21,8 @@ from google.cloud.firestore_v1.types import BatchGetDocumentsResponse, CommitRes
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from runbell.adapters.google_grpc import Connection, unavailable_on_error
-from runbell.ports import Collection, Row, Stale, Stored
+from runbell.core.ids import digest
+from runbell.ports import MAX_BLOB_BYTES, Collection, Row, Stale, Stored
 
 Proto = Any
 Fields = dict[str, Any]
@@ -26,7 +30,13 @@ Fields = dict[str, Any]
 _TIMEOUT = 10.0
 _PAGE = 1000
 _MAX_ID_BYTES = 1500
-_READ = ["data", "format", "order"]
+_INLINE_BYTES = 600_000
+"""What is left of a document beside the fullest record."""
+_PART_BYTES = 1_000_000
+_MAX_PARTS = MAX_BLOB_BYTES // _PART_BYTES
+_PARTS_OUTLAST = 3 * 86400.0
+"""Expired documents are removed in no order, typically within a day, and the parts must go last."""
+_READ = ["data", "format", "order", "parts"]
 _WRITTEN = ["data", "format", "scope", "tags", "order", "expires_at"]
 
 _RETRY_READ = Retry(
@@ -37,6 +47,13 @@ _RETRY_READ = Retry(
 )
 # An aborted write surely did nothing. Any other may have landed, and its repeat would be called stale.
 _RETRY_WRITE = Retry(if_exception_type(exceptions.Aborted), initial=0.05, maximum=0.5, timeout=2.0)
+
+
+class _Version(NamedTuple):
+    seconds: int
+    nanos: int
+    parts: int
+    """Lets a write reach the blob's parts with no read."""
 
 
 class FirestoreStore:
@@ -63,27 +80,27 @@ class FirestoreStore:
         return None if document is None else _stored(document)
 
     def blob(self, collection: Collection, key: str) -> bytes | None:
-        document = self._fetch(collection, key, ["blob"])
-        if document is None or not document.fields["blob"].HasField("bytes_value"):
+        document = self._fetch(collection, key, ["blob", "parts"])
+        if document is None:
             return None
-        return bytes(document.fields["blob"].bytes_value)
+        return self._joined_blob(collection, key) if _is_in_parts(document) else _blob(document)
 
     def create_if_absent(self, collection: Collection, key: str, row: Row) -> object:
-        write = self._update(collection, key, row) | {"current_document": {"exists": False}}
-        return self._commit(write, stale=(exceptions.AlreadyExists,))
+        return self._write_if({"exists": False}, collection, key, row, 0, (exceptions.AlreadyExists,))
 
     def replace_if_unchanged(self, collection: Collection, key: str, row: Row, version: object) -> object:
-        assert isinstance(version, tuple)
-        condition = {"update_time": Timestamp(seconds=version[0], nanos=version[1])}
-        write = self._update(collection, key, row) | {"current_document": condition}
-        return self._commit(write, stale=(exceptions.FailedPrecondition, exceptions.NotFound))
+        assert isinstance(version, _Version)
+        condition = {"update_time": Timestamp(seconds=version.seconds, nanos=version.nanos)}
+        stale = (exceptions.FailedPrecondition, exceptions.NotFound)
+        return self._write_if(condition, collection, key, row, version.parts, stale)
 
     def put(self, collection: Collection, key: str, row: Row) -> None:
-        self._commit(self._update(collection, key, row))
+        self._commit([self._update(collection, key, row)])
 
     def delete(self, collection: Collection, key: str) -> None:
         if _can_exist(key):
-            self._commit({"delete": self._name(collection, key)})
+            names = [self._name(collection, key), *self._part_names(collection, key, _MAX_PARTS)]
+            self._commit([{"delete": name} for name in names])
 
     def scan(self, collection: Collection) -> Iterator[Stored]:
         # Escaped ids sort differently from their keys.
@@ -127,22 +144,58 @@ class FirestoreStore:
     def _source(self, collection: Collection) -> Fields:
         return {"from_": [{"collection_id": f"{self._deployment}-{collection}"}]}
 
-    def _update(self, collection: Collection, key: str, row: Row) -> Fields:
-        # A field that is in the mask and not in the document is removed.
-        return {
-            "update": {"name": self._name(collection, key), "fields": _fields(row)},
-            "update_mask": {"field_paths": _WRITTEN if row.blob is None else [*_WRITTEN, "blob"]},
-        }
+    def _part_names(self, collection: Collection, key: str, count: int) -> list[str]:
+        return [self._name("attachments", f"part.{collection}.{digest(key, 32)}.{n}") for n in range(count)]
 
-    def _commit(self, write: Fields, stale: tuple[type[Exception], ...] = ()) -> object:
-        request = {"database": self._database, "writes": [write]}
+    def _update(self, collection: Collection, key: str, row: Row, parts: int = 0) -> Fields:
+        fields = _fields(row)
+        if parts:
+            del fields["blob"]
+            fields["parts"] = {"integer_value": parts}
+        mask = _WRITTEN if row.blob is None else [*_WRITTEN, "blob", "parts"]
+        return _masked(self._name(collection, key), fields, mask)
+
+    def _write_if(
+        self,
+        condition: Fields,
+        collection: Collection,
+        key: str,
+        row: Row,
+        old_parts: int,
+        stale: tuple[type[Exception], ...],
+    ) -> _Version:
+        pieces = _pieces(row.blob or b"")
+        parts = old_parts if row.blob is None else len(pieces)
+        names = self._part_names(collection, key, max(parts, old_parts))
+        expiry = {} if row.expires_at is None else {"expires_at": _time(row.expires_at + _PARTS_OUTLAST)}
+        writes = [self._update(collection, key, row, len(pieces)) | {"current_document": condition}]
+        for index, name in enumerate(names[:parts]):
+            content = {"blob": {"bytes_value": pieces[index]}} if pieces else {}
+            writes.append(_masked(name, content | expiry, [*content, "expires_at"]))
+        time = self._commit([*writes, *({"delete": name} for name in names[parts:])], stale)
+        return _Version(time.seconds, time.nanos, parts)
+
+    def _joined_blob(self, collection: Collection, key: str) -> bytes | None:
+        """The document is read again in one call with its parts, so that all are of one version."""
+        own, names = self._name(collection, key), self._part_names(collection, key, _MAX_PARTS)
+        found = self._fetch_all([own, *names], ["blob", "parts"])
+        if own not in found:
+            return None
+        if not _is_in_parts(found[own]):
+            return _blob(found[own])
+        count = found[own].fields["parts"].integer_value
+        pieces = [piece for name in names[:count] if name in found and (piece := _blob(found[name]))]
+        return b"".join(pieces) if len(pieces) == count else None
+
+    def _commit(self, writes: list[Fields], stale: tuple[type[Exception], ...] = ()) -> Proto:
+        """All or nothing. Returns the first document's update time."""
+        request = {"database": self._database, "writes": writes}
         with unavailable_on_error("Firestore"):
             try:
                 reply = self._connection.client().commit(request, retry=_RETRY_WRITE, **self._options)
             except stale as error:
                 raise Stale(str(error)) from error
-        time = CommitResponse.pb(reply).write_results[0].update_time
-        return time.seconds, time.nanos
+        return CommitResponse.pb(reply).write_results[0].update_time
 
     def _read(self, method: str, request: Fields) -> list[Any]:
         """A whole stream. The retry goes around it, since a stream can also break half way."""
@@ -154,14 +207,13 @@ class FirestoreStore:
     def _fetch(self, collection: Collection, key: str, fields: list[str]) -> Proto | None:
         if not _can_exist(key):
             return None
+        return next(iter(self._fetch_all([self._name(collection, key)], fields).values()), None)
+
+    def _fetch_all(self, names: list[str], fields: list[str]) -> dict[str, Proto]:
         # A plain get would give the same NOT_FOUND for a missing document and a missing database.
-        request = {
-            "database": self._database,
-            "documents": [self._name(collection, key)],
-            "mask": {"field_paths": fields},
-        }
+        request = {"database": self._database, "documents": names, "mask": {"field_paths": fields}}
         replies = map(BatchGetDocumentsResponse.pb, self._read("batch_get_documents", request))
-        return next((reply.found for reply in replies if reply.HasField("found")), None)
+        return {reply.found.name: reply.found for reply in replies if reply.HasField("found")}
 
     def _query(self, collection: Collection, fields: list[str], **clauses: Any) -> list[Proto]:
         select = {"fields": [{"field_path": field} for field in fields]}
@@ -222,10 +274,36 @@ def _fields(row: Row) -> Fields:
     if row.order is not None:
         fields["order"] = {"string_value": row.order}
     if row.expires_at is not None:
-        fields["expires_at"] = {"timestamp_value": datetime.fromtimestamp(row.expires_at, UTC)}
+        fields["expires_at"] = _time(row.expires_at)
     if row.blob is not None:
         fields["blob"] = {"bytes_value": row.blob}
     return fields
+
+
+def _time(instant: float) -> Fields:
+    return {"timestamp_value": datetime.fromtimestamp(instant, UTC)}
+
+
+def _masked(name: str, fields: Fields, mask: list[str]) -> Fields:
+    """A field that is in the mask and not in the document is removed."""
+    return {"update": {"name": name, "fields": fields}, "update_mask": {"field_paths": mask}}
+
+
+def _pieces(blob: bytes) -> list[bytes]:
+    """Empty for a blob that fits in its own document."""
+    if len(blob) <= _INLINE_BYTES:
+        return []
+    return [blob[start : start + _PART_BYTES] for start in range(0, len(blob), _PART_BYTES)]
+
+
+def _blob(document: Proto) -> bytes | None:
+    field = document.fields["blob"]
+    return bytes(field.bytes_value) if field.HasField("bytes_value") else None
+
+
+def _is_in_parts(document: Proto) -> bool:
+    """An earlier release that writes a blob leaves `parts` as it was, so a blob of its own comes first."""
+    return not document.fields["blob"].HasField("bytes_value") and document.fields["parts"].integer_value > 0
 
 
 def _stored(document: Proto) -> Stored:
@@ -235,4 +313,5 @@ def _stored(document: Proto) -> Stored:
     if not (data and format):
         data, format = "", 0
     key = unquote(document.name.rpartition("/")[2])
-    return Stored(key, data, format, (time.seconds, time.nanos), fields["order"].string_value or None)
+    version = _Version(time.seconds, time.nanos, min(fields["parts"].integer_value, _MAX_PARTS))
+    return Stored(key, data, format, version, fields["order"].string_value or None)

@@ -11,9 +11,7 @@ from runbell.core.masking import secrets_in
 from runbell.core.request import Body
 from runbell.handlers.records import Unreadable
 from runbell.handlers.services import Services
-
-MAX_BYTES = 600_000
-"""What is left of a Firestore document beside the fullest record."""
+from runbell.ports import MAX_BLOB_BYTES
 
 
 class Spec(NamedTuple):
@@ -30,7 +28,7 @@ class Spec(NamedTuple):
         first, *others = self.bodies
         whole = {"request": self.document, "body": first, "changes": [list(_diff(first, o)) for o in others]}
         packed = zlib.compress(json.dumps(whole, separators=(",", ":")).encode())
-        if len(packed) > MAX_BYTES:
+        if len(packed) > MAX_BLOB_BYTES:
             raise TooLarge(
                 "The job is too large to store. Move its long arguments to a file in Cloud Storage."
             )

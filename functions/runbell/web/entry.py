@@ -12,7 +12,7 @@ from runbell.handlers.services import Services
 from runbell.ports import Unavailable
 from runbell.settings import load_settings
 from runbell.web import push
-from runbell.web.http import answers_problems
+from runbell.web.http import answers_problems, read_body
 
 
 @functools.cache
@@ -50,7 +50,7 @@ def notify(request: Request) -> Response:
 @answers_problems
 def api(request: Request) -> Response:
     # The framework may have read the body already, so our own application gets a copy.
-    body = request.get_data()[: MAX_REQUEST_BYTES + 1]
+    body = read_body(request, MAX_REQUEST_BYTES)
     environ = {**request.environ, "wsgi.input": io.BytesIO(body), "CONTENT_LENGTH": str(len(body))}
     environ.pop("werkzeug.request", None)
     response = Response.from_app(_app(), environ, buffered=True)
