@@ -4,7 +4,7 @@ import random
 import pytest
 
 from runbell.core.request import EarlyStopping
-from runbell.core.series import MAX_POINTS, MAX_POINTS_EACH, MAX_SERIES, Curves, Point
+from runbell.core.series import MAX_POINTS, MAX_POINTS_EACH, MAX_SERIES, Curves, Origin, Point
 from runbell.core.stopping import judge
 
 
@@ -76,3 +76,48 @@ def test_many_long_series_still_fit_one_document():
     assert len(curves.series) == MAX_SERIES + 1 and names[-1] in curves.series
     assert sum(len(series.points) for series in curves.series.values()) <= MAX_POINTS
     assert len(curves.model_dump_json()) < 900_000
+
+
+def report(curves, name, steps, time, attempt=1, file=None):
+    curves.add([Point(name, step, time, 1.0, file) for step in steps], attempt)
+
+
+def steps_of(curves):
+    return {name: [point[0] for point in series.current] for name, series in curves.series.items()}
+
+
+@pytest.mark.parametrize(
+    ("first", "step", "cut"),
+    [("epochs", 2, {"epochs": [0, 1, 2]}), ("batches", 0, {"batches": [0]}), ("size", 0, {})],
+)
+def test_a_restart_step_cuts_only_curves_that_count_in_the_same_unit(first, step, cut):
+    curves, before = Curves(), {"epochs": [0, 1, 2, 3, 4, 5], "batches": [0, 300, 600], "size": [0]}
+    for name, steps in before.items():
+        report(curves, name, steps, time=1)
+    report(curves, first, [step], time=2, attempt=2)
+    assert steps_of(curves) == before | cut
+
+
+def test_a_replica_that_lags_does_not_set_the_curve_back():
+    curves = Curves()
+    report(curves, "m", range(5), time=10, file=Origin("chief", 0, True))
+    report(curves, "m", range(2), time=11, file=Origin("worker", 0, True))
+    assert steps_of(curves) == {"m": [0, 1, 2, 3, 4]}
+
+
+def test_points_that_a_dead_run_flushes_after_the_restart_are_dropped():
+    curves, dead = Curves(), Origin("dead", 0, True)
+    report(curves, "m", range(5), time=10, file=dead)
+    report(curves, "m", [2], time=30, file=Origin("resumed", 20, True))
+    report(curves, "m", [5, 6], time=11, file=dead)
+    assert steps_of(curves) == {"m": [0, 1, 2]}
+
+
+def test_a_curve_that_a_restart_cut_is_not_judged_until_it_is_reported_again():
+    curves, dead, resumed = Curves(), Origin("dead", 0, True), Origin("resumed", 20, True)
+    for name in ("loss", "m"):
+        report(curves, name, range(5), time=10, file=dead)
+    report(curves, "loss", [3], time=30, file=resumed)
+    assert cause(curves, patience=2) is None
+    report(curves, "m", [3], time=31, file=resumed)
+    assert cause(curves, patience=2) == "plateau"

@@ -14,9 +14,20 @@ MAX_POINTS = 16_000
 """Over all series, which keeps them inside one Firestore document."""
 MAX_POINTS_EACH = 1000
 MAX_NAME = 256
+_OTHER_UNIT = 5
+"""If one curve has come this many times as far as another, it counts batches and the other epochs."""
 
 Value = float | str
 """JSON has no word for these three, so they are the strings NaN, Infinity and -Infinity."""
+
+
+class Origin(NamedTuple):
+    """The event file that a point came from."""
+
+    key: str
+    opened_by: Instant
+    """It was opened no later than this."""
+    new_process: bool
 
 
 class Point(NamedTuple):
@@ -26,23 +37,39 @@ class Point(NamedTuple):
     step: int
     time: Instant
     value: float
+    origin: Origin | None = None
 
 
 class Series(Model):
     points: list[tuple[int, Value, int]] = Field(default_factory=list)
     """(step, value, weight), by step. The weight also counts the thinned points just before it."""
     step: int = 0
-    """The step that was reported last. After a restart, later ones are left over from before it."""
+    """The step that the curve has reached. Release 0.1 kept later ones from before a restart."""
     attempt: int = 0
-    """The attempt that reported it."""
+    time: Instant | None = None
+    source: str | None = None
+    """These three say which attempt reported that step, when, and in which file."""
+    resumed: tuple[Instant, int] | None = None
+    """When training last went back, and to which step."""
+    masked: str | None = None
+    """The name to show, if the real one holds a secret."""
 
     @property
     def current(self) -> list[tuple[int, Value, int]]:
         return [point for point in self.points if point[0] <= self.step]
 
+    def is_live(self, attempt: int) -> bool:
+        """Whether it has been reported in this attempt, and since the last restart."""
+        return self.attempt == attempt and (self.resumed is None or self.resumed[0] <= (self.time or 0))
+
+    def go_back(self, time: Instant, step: int) -> None:
+        """Drops the points from `step` on."""
+        self.points = [point for point in self.current if point[0] < step]
+        self.step, self.resumed = self.points[-1][0] if self.points else 0, (time, step)
+
     def add(self, step: int, value: Value) -> None:
         """A step that comes again replaces its earlier value."""
-        points, self.step = self.points, step
+        points = self.points
         index = bisect_left(points, step, key=lambda point: point[0])
         if index < len(points) and points[index][0] == step:
             points[index] = (step, value, points[index][2])
@@ -72,10 +99,27 @@ class Series(Model):
         self.points = kept
 
 
+class Source(Model):
+    """What is remembered of one event file."""
+
+    opened_at: Instant
+    dated: bool
+    """False if it holds no real time, so that `opened_at` is only the first write that was seen."""
+    read_to: Instant | None = None
+    """The time of the last point that was taken from it."""
+    rival: str | None = None
+    """Another job that may have written it."""
+    doubtful: bool = False
+
+
 class Curves(Model):
     offsets: dict[str, int] = Field(default_factory=dict)
     """How far each event file has been read, by a digest of its address."""
+    sources: dict[str, Source] | None = None
+    """By the same keys, and also for files that are left out. Release 0.1 kept none."""
     series: dict[str, Series] = Field(default_factory=dict)
+    wanted: str | None = None
+    """The name that was last let in past MAX_SERIES, had it come."""
 
     def add(self, points: Iterable[Point], attempt: int, wanted: str | None = None) -> None:
         """Past MAX_SERIES names, only the `wanted` one is let in."""
@@ -83,15 +127,42 @@ class Curves(Model):
             if point.name not in self.series:
                 if len(point.name) > MAX_NAME or (len(self.series) >= MAX_SERIES and point.name != wanted):
                     continue
-                self.series[point.name] = Series()
-            series = self.series[point.name]
-            series.add(point.step, _storable(point.value))
-            series.attempt = attempt
+                self.series[point.name] = Series(attempt=attempt)
+            self._add(self.series[point.name], point, attempt)
         for series in self.series.values():
             series.thin(min(MAX_POINTS_EACH, MAX_POINTS // len(self.series)))
 
     def latest(self) -> dict[str, Value]:
-        return {name: series.current[-1][1] for name, series in sorted(self.series.items())}
+        return {name: series.current[-1][1] for name, series in sorted(self.series.items()) if series.points}
+
+    def _add(self, series: Series, point: Point, attempt: int) -> None:
+        source = point.origin.key if point.origin else None
+        opened = min(point.origin.opened_by, point.time) if point.origin else point.time
+        retried = attempt > series.attempt
+        # Replicas write side by side. A file that was opened after the curve's last point takes over.
+        takes_over = source != series.source and series.time is not None and opened >= series.time
+        if retried or takes_over:
+            if retried or (point.origin and point.origin.new_process and point.step <= series.step):
+                self._restart(series, point.step, opened, attempt)
+            series.go_back(opened, point.step)
+        elif series.resumed and point.time < series.resumed[0] and point.step >= series.resumed[1]:
+            return  # It is from before the restart, and was flushed late.
+        elif source == series.source and point.step < series.step:
+            series.go_back(opened, point.step)
+        if not series.points or point.step >= series.step:
+            series.step, series.attempt = point.step, max(attempt, series.attempt)
+            series.time, series.source = point.time, source
+        series.add(point.step, _storable(point.value))
+
+    def _restart(self, first: Series, step: int, time: Instant, attempt: int) -> None:
+        """One curve shows where training went back to, which holds for those not yet reported again."""
+        if first.step <= 0:
+            return  # Settings and sizes are logged at step 0 by every start, wherever it resumes.
+        for series in self.series.values():
+            stale = series.attempt < attempt or (series.time or 0) < time
+            same_unit = 1 / _OTHER_UNIT <= (series.step + 1) / (first.step + 1) <= _OTHER_UNIT
+            if series is not first and stale and same_unit:
+                series.go_back(time, step)
 
 
 def _storable(value: float) -> Value:

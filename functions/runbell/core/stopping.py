@@ -7,8 +7,8 @@ from runbell.core.series import Curves
 
 def judge(rule: EarlyStopping | None, curves: Curves, attempt: int) -> Ending | None:
     series = curves.series.get(rule.metric) if rule else None
-    # What an earlier attempt reported must not end this one before it has had its say.
-    if rule is None or series is None or series.attempt != attempt:
+    # What was reported before a restart must not end the job before the new run has had its say.
+    if rule is None or series is None or not series.points or not series.is_live(attempt):
         return None
     points, sign = series.current, 1 if rule.goal == "min" else -1
     scores = []
