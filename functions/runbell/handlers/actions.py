@@ -95,9 +95,9 @@ def _gather(services: Services, job: Job, remote: Remote, budget: Budget) -> o.E
     attempt = job.attempts[-1]
     ran = attempt.started_at is not None or remote.phase == "succeeded"
     deadline = services.clock() + LAST_METRICS_WAIT
-    measured = (
-        extra(services, job, budget, "metrics", lambda: measure(services, job, deadline))[0] if ran else None
-    )
+    measured = None
+    if ran or remote.phase == "failed":  # Only its logs may show that a short job ran.
+        measured, _ = extra(services, job, budget, "metrics", lambda: measure(services, job, deadline))
     # Submarine's logs go with its pods, and reading their tail is what saves them.
     explain = remote.phase != "succeeded" or job.kind == "submarine"
     if not explain and remote.best_trial is None:

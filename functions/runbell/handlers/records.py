@@ -13,6 +13,7 @@ from runbell.core.errors import NotFound
 from runbell.core.ids import digest, is_id
 from runbell.core.job import Job
 from runbell.core.model import Instant, Model
+from runbell.core.ownership import directory_tags
 from runbell.core.view import remote_id
 from runbell.handlers.services import Services, report
 from runbell.ports import Row, Stored, Unavailable
@@ -108,4 +109,4 @@ def _tags(job: Job) -> list[str]:
     tags = [tag(*mix) for mix in product(states, [None, job.name], [None, *job.labels.items()])]
     if job.live and job.live.remote_name:
         tags.append(remote_tag(job.live.remote_name))
-    return tags
+    return tags + directory_tags(job)
