@@ -38,7 +38,7 @@ DEPLOYMENT := runbell
 TOFU :=
 YES :=
 deploy destroy: $(VENV)/.runtime
-	@$(BIN)/python scripts/deploy.py $@ --project="$(PROJECT)" --region="$(REGION)" --tfvars="$(TFVARS)" \
+	@exec $(BIN)/python -m scripts.deploy $@ --project="$(PROJECT)" --region="$(REGION)" --tfvars="$(TFVARS)" \
 		--deployment="$(DEPLOYMENT)" --tofu="$(TOFU)" --yes="$(YES)"
 
 replay: $(VENV)/.runtime

@@ -7,6 +7,7 @@ substitutions:
 steps:
   - id: tools
     name: condaforge/miniforge3
+    timeout: 600s
     script: |
       #!/usr/bin/env bash
       set -euo pipefail
@@ -16,6 +17,7 @@ steps:
   # This image has gcloud, both emulators and Java.
   - id: check
     name: google/cloud-sdk
+    timeout: 3600s
     env: [REQUIRE_EMULATORS=1]
     script: |
       #!/usr/bin/env bash
@@ -24,8 +26,10 @@ steps:
       apt-get install -qq make python3-venv
       .ci/run
 
+  # A first deploy may wait 20 minutes for Firestore's index and 20 more for its fields. Builds and retries come on top.
   - id: deploy
     name: google/cloud-sdk
+    timeout: 7200s
     env:
       - PROJECT=$PROJECT_ID
       - DEPLOYMENT=$_DEPLOYMENT
@@ -39,6 +43,6 @@ steps:
       make deploy PROJECT="$PROJECT" DEPLOYMENT="$DEPLOYMENT" REGION="$REGION" TFVARS="$TFVARS" \
         TOFU=.tools/infra/bin/tofu YES=1
 
-timeout: 3600s
+timeout: 11400s
 options:
   logging: CLOUD_LOGGING_ONLY # Required of a build that has its own service account.

@@ -1,3 +1,9 @@
+locals {
+  staging_buckets = var.staging_bucket == null ? [] : [
+    for entry in split(",", var.staging_bucket) : regex("[^=]*$", entry)
+  ]
+}
+
 resource "google_service_account" "function" {
   for_each     = local.functions
   project      = var.project
@@ -22,6 +28,17 @@ resource "google_project_iam_member" "firestore" {
   project  = var.project
   role     = "roles/datastore.user"
   member   = google_service_account.function[each.key].member
+
+  # IAM can name a database, but no collection in it.
+  condition {
+    title      = "Runbell database"
+    expression = "resource.name == \"projects/${var.project}/databases/${local.database}\""
+  }
+
+  # A changed condition replaces the grant, and the functions must not go without one meanwhile.
+  lifecycle {
+    create_before_destroy = true
+  }
 }
 
 # A deleted role's id stays taken for weeks, so each installation has its own.
@@ -71,7 +88,7 @@ resource "google_service_account_iam_member" "act_as" {
 
 resource "google_storage_bucket_iam_member" "outputs" {
   for_each = {
-    for pair in setproduct(local.job_functions, setunion(var.output_buckets, compact([var.staging_bucket]))) :
+    for pair in setproduct(local.job_functions, setunion(var.output_buckets, local.staging_buckets)) :
     join("/", pair) => pair
   }
   bucket = each.value[1]

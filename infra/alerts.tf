@@ -31,12 +31,14 @@ resource "google_monitoring_alert_policy" "ticks_stopped" {
   user_labels           = local.labels
 
   conditions {
-    display_name = "No tick has succeeded for 15 minutes"
+    display_name = "No tick has succeeded for 20 minutes"
 
     # An absence condition would miss ticks that fail, and a deployment that never had a good one.
+    # The query is true of a new deployment too, so the duration is the time that its first tick has: up to
+    # 7 minutes for the grant to call poll, 1 for the schedule, and a few for the metric to show.
     condition_prometheus_query_language {
-      query                     = "(sum(increase(${local.good_ticks}[10m])) or vector(0)) == 0"
-      duration                  = "300s"
+      query                     = "(sum(increase(${local.good_ticks}[5m])) or vector(0)) == 0"
+      duration                  = "900s"
       evaluation_interval       = "60s"
       disable_metric_validation = true # A new project has no such series yet.
     }
@@ -49,6 +51,9 @@ resource "google_monitoring_alert_policy" "ticks_stopped" {
       Cloud Scheduler job `${google_cloud_scheduler_job.tick.name}` and the log of `${var.deployment}-poll`.
     TEXT
   }
+
+  # The duration starts with the policy, so all that a good tick needs comes first.
+  depends_on = [google_cloud_scheduler_job.tick]
 }
 
 resource "google_monitoring_alert_policy" "dead_letters" {

@@ -4,5 +4,5 @@
 api_users        = ["group:ml-team@example.com"]
 submitters       = ["serviceAccount:pipelines@acme-ml.iam.gserviceaccount.com"]
 trainer_accounts = ["trainer@acme-ml.iam.gserviceaccount.com"]
-staging_bucket   = "acme-ml-training"
+staging_bucket   = "acme-ml-training,us-east4=acme-ml-training-east"
 operator_emails  = ["ml-platform@example.com"]

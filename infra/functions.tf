@@ -1,9 +1,10 @@
 locals {
+  # Each instance has one CPU. A new project may have 20 in a region, and at most 10 for one service.
   functions = {
-    submit = { memory = "512Mi", concurrency = 16, instances = 10, ingress = "ALLOW_ALL" }
-    poll   = { memory = "1Gi", concurrency = 16, instances = 20, ingress = "ALLOW_INTERNAL_ONLY" }
-    notify = { memory = "256Mi", concurrency = 32, instances = 10, ingress = "ALLOW_INTERNAL_ONLY" }
-    api    = { memory = "512Mi", concurrency = 16, instances = 10, ingress = "ALLOW_ALL" }
+    submit = { memory = "512Mi", concurrency = 16, instances = 4, ingress = "ALLOW_ALL" }
+    poll   = { memory = "1Gi", concurrency = 16, instances = 10, ingress = "ALLOW_INTERNAL_ONLY" }
+    notify = { memory = "256Mi", concurrency = 32, instances = 3, ingress = "ALLOW_INTERNAL_ONLY" }
+    api    = { memory = "512Mi", concurrency = 16, instances = 3, ingress = "ALLOW_ALL" }
   }
 
   # The functions that call Vertex AI and its neighbours, and publish events.
@@ -23,6 +24,12 @@ locals {
     RUNBELL_CALL_TIMEOUT     = "${var.call_timeout_seconds}s"
     RUNBELL_RETENTION        = "${var.retention_days}d"
   }
+
+  # Names the code and its settings. `make deploy` looks for it on each revision that takes traffic.
+  version = substr(sha256(jsonencode([
+    data.archive_file.source.output_sha256, local.settings, local.functions,
+    var.secret_versions, var.max_instances, var.vpc_connector,
+  ])), 0, 12)
 
   secret_readers = {
     channels        = keys(local.functions)
@@ -44,6 +51,13 @@ resource "google_cloudfunctions2_function" "each" {
     service_account   = google_service_account.build.name
     docker_repository = google_artifact_registry_repository.images.id
 
+    # The provider misses a source that failed to build, but it sees these, and a change to either is a build.
+    # So a version reaches a revision only together with its source.
+    environment_variables = merge(
+      { DEPLOYED_VERSION = local.version },
+      { for name, token in var.rebuilds : "REBUILD" => token if name == each.key },
+    )
+
     source {
       storage_source {
         bucket = google_storage_bucket_object.source.bucket
@@ -57,7 +71,7 @@ resource "google_cloudfunctions2_function" "each" {
     available_memory                 = each.value.memory
     available_cpu                    = "1" # Less allows only one request at a time.
     max_instance_request_concurrency = each.value.concurrency
-    max_instance_count               = each.value.instances
+    max_instance_count               = lookup(var.max_instances, each.key, each.value.instances)
     timeout_seconds                  = local.timeout
     ingress_settings                 = each.value.ingress
     vpc_connector                    = contains(local.job_functions, each.key) ? var.vpc_connector : null
@@ -66,6 +80,7 @@ resource "google_cloudfunctions2_function" "each" {
     environment_variables = merge(
       { for name, value in local.settings : name => value if value != null && value != "" },
       {
+        DEPLOYED_VERSION = local.version
         # The framework's default is four a CPU, and further requests would queue behind a slow one.
         THREADS = each.value.concurrency
         # Google adds this one, which would otherwise show as a change in every plan.

@@ -5,7 +5,7 @@ output "api_url" {
 
 output "submit_url" {
   description = "Takes a request in a POST, as from Cloud Scheduler."
-  value       = local.function_url["submit"]
+  value       = lookup(local.function_url, "submit", null) # A first deploy applies api alone, before the rest.
 }
 
 output "submit_topic" {
@@ -21,4 +21,9 @@ output "events_topic" {
 output "region" {
   description = "Where the functions run."
   value       = var.region
+}
+
+output "version" {
+  description = "A digest of the code and its settings. Each function has it as DEPLOYED_VERSION."
+  value       = local.version
 }

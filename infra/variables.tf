@@ -75,13 +75,23 @@ variable "other_projects" {
 }
 
 variable "staging_bucket" {
-  description = "An existing bucket that gives jobs a default output directory. Runbell may read it."
+  description = "Existing buckets for jobs' default output, as BUCKET or BUCKET,REGION=BUCKET. Runbell may read each."
   type        = string
   default     = null
 
   validation {
-    condition     = var.staging_bucket == null || can(regex("^[a-z0-9][a-z0-9._-]+$", var.staging_bucket))
-    error_message = "Give the bucket's bare name, with no gs:// and no folder."
+    condition = var.staging_bucket == null || try(alltrue([
+      for entry in split(",", var.staging_bucket) :
+      can(regex("^([a-z]+(-[a-z]+)+[0-9]+=)?[a-z0-9][a-z0-9._-]+$", entry))
+    ]), false)
+    error_message = "Give bare names, with no gs://, folder or space, such as acme-ml or acme-ml,us-east4=acme-ml-east."
+  }
+
+  validation {
+    condition = var.staging_bucket == null || can({
+      for entry in split(",", var.staging_bucket) : regex("^(?:.*=)?", entry) => entry
+    })
+    error_message = "Give at most one bucket for each region, and one with no region."
   }
 }
 
@@ -147,12 +157,31 @@ variable "retention_days" {
   }
 }
 
+variable "max_instances" {
+  description = "The most instances of a function, by its name. The defaults fit a new project's Cloud Run quota."
+  type        = map(number)
+  default     = {}
+
+  validation {
+    condition = alltrue([
+      for name, most in var.max_instances : contains(["submit", "poll", "notify", "api"], name) && most >= 1 && floor(most) == most
+    ])
+    error_message = "Give a whole number, 1 or more, for any of submit, poll, notify and api, as in { poll = 20 }."
+  }
+}
+
 # `make deploy` works out the rest from the project.
 
 variable "create_database" {
   description = "False uses a (default) Firestore database that is there already."
   type        = bool
   default     = true
+}
+
+variable "rebuilds" {
+  description = "A token for each function, by its name. A new one builds it again in place, though nothing has changed."
+  type        = map(string)
+  default     = {}
 }
 
 variable "secret_versions" {

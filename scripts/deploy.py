@@ -8,103 +8,67 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from runbell.core.errors import InvalidInput
 from runbell.settings import load_settings
+from scripts import serving
+from scripts.deployment import Deployment, Stop
 
-INFRA = Path(__file__).resolve().parents[1] / "infra"
+T = TypeVar("T")
+
 # Those that this script or a plan calls. The module turns on the rest.
 FIRST_APIS = ("cloudresourcemanager", "firestore", "iam", "secretmanager", "serviceusage", "storage")
 SECRETS = ("channels", "heartbeat-url", "submarine-token")
+# A region's first functions race to make Google's source bucket, and all but one fail. This one goes ahead.
+FIRST_FUNCTION = 'google_cloudfunctions2_function.each["api"]'
+# Each Firestore field takes minutes, and at the default of 10 the functions would queue behind them.
+PARALLELISM = 30
+
 TRIES = 3
+SETTLING_TRIES = 10
 PAUSE = 60
-
-
-class Stop(Exception):
-    """What went wrong, and the way out."""
-
-
-@dataclass
-class Deployment:
-    project: str
-    name: str
-    region: str
-    program: str
-    folder: Path
-
-    @property
-    def bucket(self) -> str:
-        return f"{self.project}-runbell-state"
-
-    @property
-    def saved_settings(self) -> str:
-        return f"gs://{self.bucket}/{self.name}/settings.tfvars"
-
-    def gcloud(self, *args: str) -> str:
-        command = ["gcloud", *args, f"--project={self.project}", "--quiet"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        if done.returncode:
-            raise Stop(f"{' '.join(command)} failed:\n{done.stderr.strip()}")
-        return done.stdout
-
-    def ask(self, *args: str) -> Any:
-        return json.loads(self.gcloud(*args, "--format=json"))
-
-    def tofu(self, *args: str, capture: bool = False) -> str:
-        env = os.environ | {
-            "TF_DATA_DIR": str(INFRA / ".terraform" / self.project / self.name),
-            # Some APIs refuse a person's credentials unless a project is named for the quota.
-            "GOOGLE_BILLING_PROJECT": self.project,
-            "USER_PROJECT_OVERRIDE": "true",
-        }
-        output = subprocess.PIPE if capture else None
-        done = subprocess.run([self.program, *args], cwd=INFRA, env=env, stdout=output, text=True)
-        if done.returncode:
-            raise Stop(
-                f"{Path(self.program).name} {args[0]} failed. Mend what it reports, and run this again."
-            )
-        return done.stdout or ""
-
-    def state(self) -> dict[str, Any]:
-        return dict(json.loads(self.tofu("state", "pull", capture=True).strip() or "{}"))
-
-    def output(self, name: str) -> str:
-        return str(self.state().get("outputs", {}).get(name, {}).get("value", ""))
+# What Google says while a new API, account or grant is not yet known everywhere.
+SETTLING = re.compile(
+    r"SERVICE_DISABLED|has not been used in project|enabled this API recently|to propagate"
+    r"|service agents? (is|are) being provisioned|service account \S+ (does not exist|was not found)"
+    r"|missing permission on the build service account|could not create bucket gcf-",
+    re.IGNORECASE,
+)
 
 
 def deploy(it: Deployment, tfvars: Path | None, yes: bool) -> None:
     print(f"Preparing {it.project}.", flush=True)
-    it.gcloud("services", "enable", *(f"{api}.googleapis.com" for api in FIRST_APIS))
-    if not _has_bucket(it):
-        private = ("--uniform-bucket-level-access", "--public-access-prevention")
-        location = f"--location={it.region or 'us-central1'}"
-        it.gcloud("storage", "buckets", "create", f"gs://{it.bucket}", location, *private)
-        it.gcloud("storage", "buckets", "update", f"gs://{it.bucket}", "--versioning")
-    _init(it)
-    files = _variable_files(it, tfvars)
-    secrets = _secrets(it)
-    plan = _plan(it, files, secrets | {"create_database": _owns_database(it)})
+    _patiently(lambda: _prepare(it))
+    files = _patiently(lambda: _variable_files(it, tfvars))
+    secrets = _patiently(lambda: _secrets(it))
+
+    def plan(*flags: str) -> str:
+        found = secrets | {"create_database": _owns_database(it), "rebuilds": serving.rebuilds(it)}
+        return _plan(it, files, found, *flags)
+
+    unused = [_patiently(plan)]
     _confirm(f"Deploy {it.name} to {it.project}?", yes)
     if tfvars:
         it.gcloud("storage", "cp", str(tfvars), it.saved_settings)
-    for tries_left in reversed(range(TRIES)):
-        try:
-            it.tofu("apply", "-input=false", plan)
-            break
-        except Stop:
-            if not tries_left:
-                raise
-        print(f"New APIs, accounts and grants can take minutes to work. Again in {PAUSE} s.", flush=True)
-        time.sleep(PAUSE)
-        plan = _plan(it, files, secrets | {"create_database": _owns_database(it)})
-    print(f"\nDeployed. Check it with:\n  export RUNBELL_URL={it.output('api_url')}\n  runbell doctor")
+
+    def apply() -> None:
+        shown = unused.pop() if unused else None
+        if not any(it.region in ("", function.region) for function in serving.functions(it)):
+            print("One function goes first, after Firestore's index, which takes minutes.", flush=True)
+            _apply(it, plan(f"-target={FIRST_FUNCTION}"))
+            shown = None
+        _apply(it, shown or plan())
+        serving.verify(it)
+
+    _patiently(apply, TRIES)
+    print(f"\nDeployed. Every function serves version {it.output('version')}. Check it with:")
+    print(f"  export RUNBELL_URL={it.output('api_url')}\n  runbell doctor")
 
 
 def destroy(it: Deployment, tfvars: Path | None, yes: bool) -> None:
@@ -116,8 +80,36 @@ def destroy(it: Deployment, tfvars: Path | None, yes: bool) -> None:
         raise nothing
     plan = _plan(it, _variable_files(it, tfvars), {}, "-destroy")
     _confirm(f"Remove {it.name} from {it.project}? Its jobs will run on with no one watching.", yes)
-    it.tofu("apply", "-input=false", plan)
+    _apply(it, plan)
     print(f"\nRemoved. The Firestore database, your secrets and gs://{it.bucket} are still there.")
+
+
+def _patiently(step: Callable[[], T], tries: int = 1) -> T:
+    """Gives a step that many tries, and more for as long as its error is one that passes with time."""
+    tries_left = {False: tries, True: SETTLING_TRIES}
+    while True:
+        try:
+            return step()
+        except Stop as error:
+            # Tofu colours an error, wraps its lines and draws a bar before each.
+            words = re.sub(r"\x1b\[[0-9;]*m|│", "", error.said).split()
+            settling = SETTLING.search(" ".join(words)) is not None
+            tries_left[settling] -= 1
+            if not tries_left[settling]:
+                raise
+            print(error, file=sys.stderr)
+        print(f"New APIs, accounts and grants can take minutes to work. Again in {PAUSE} s.", flush=True)
+        time.sleep(PAUSE)
+
+
+def _prepare(it: Deployment) -> None:
+    it.gcloud("services", "enable", *(f"{api}.googleapis.com" for api in FIRST_APIS))
+    if not _has_bucket(it):
+        private = ("--uniform-bucket-level-access", "--public-access-prevention")
+        location = f"--location={it.region or 'us-central1'}"
+        it.gcloud("storage", "buckets", "create", f"gs://{it.bucket}", location, *private)
+        it.gcloud("storage", "buckets", "update", f"gs://{it.bucket}", "--versioning")
+    _init(it)
 
 
 def _has_bucket(it: Deployment) -> bool:
@@ -132,7 +124,8 @@ def _init(it: Deployment) -> None:
 
 def _variable_files(it: Deployment, tfvars: Path | None) -> list[Path]:
     """Later files win. Nothing that was set before is undone by leaving it off the command."""
-    region = it.output("region")
+    # A first deploy that was cut short may have a function, and no outputs yet.
+    region = it.output("region") or next((function.region for function in serving.functions(it)), "")
     earlier = _write(it.folder / "earlier.tfvars.json", {"region": region} if region else {})
     if tfvars is None and it.ask("storage", "objects", "list", f"{it.saved_settings}*"):
         print(f"Using the settings in {it.saved_settings}.", flush=True)
@@ -152,14 +145,8 @@ def _owns_database(it: Deployment) -> bool:
             f"The (default) Firestore database of {it.project} is not a Standard one in Native mode. "
             f"Deploy to another project, with {it.project} in other_projects."
         )
-    resources = it.state().get("resources", [])
     # A create that failed half way leaves it tainted, and it cannot be made a second time.
-    return any(
-        instance.get("status") != "tainted"
-        for resource in resources
-        if resource["type"] == "google_firestore_database"
-        for instance in resource["instances"]
-    )
+    return bool(it.made("google_firestore_database"))
 
 
 def _secrets(it: Deployment) -> dict[str, Any]:
@@ -195,6 +182,10 @@ def _plan(it: Deployment, files: list[Path], found: dict[str, Any], *flags: str)
     variables = (f"-var-file={file}" for file in files)
     it.tofu("plan", "-input=false", "-lock-timeout=10m", f"-out={plan}", *variables, *flags)
     return plan
+
+
+def _apply(it: Deployment, plan: str) -> None:
+    it.tofu("apply", "-input=false", "-lock-timeout=10m", f"-parallelism={PARALLELISM}", plan)
 
 
 def _write(path: Path, variables: dict[str, Any]) -> Path:
@@ -251,7 +242,7 @@ def main(argv: list[str]) -> None:
     except Stop as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
-        sys.exit("Interrupted. It is safe to run this again.")
+        sys.exit("Interrupted. It is safe to run this again. If the state is locked, see docs/deploying.md.")
 
 
 if __name__ == "__main__":

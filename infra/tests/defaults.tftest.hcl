@@ -20,6 +20,17 @@ variables {
   project = "acme-ml"
 }
 
+run "one_function_can_go_ahead_of_the_others" {
+  plan_options {
+    target = [google_cloudfunctions2_function.each["api"]]
+  }
+
+  assert {
+    condition     = google_cloudfunctions2_function.each["api"].name == "runbell-api"
+    error_message = "A first deploy applies this address alone."
+  }
+}
+
 run "a_project_is_all_that_it_needs" {
   assert {
     condition     = keys(google_cloud_run_v2_service_iam_member.invoker) == ["notify/push", "poll/push", "submit/push"]
@@ -35,6 +46,37 @@ run "a_project_is_all_that_it_needs" {
     condition     = google_firestore_database.default[0].deletion_policy == "ABANDON"
     error_message = "Removal must leave the database."
   }
+
+  assert {
+    condition = alltrue([
+      sum([for it in google_cloudfunctions2_function.each : it.service_config[0].max_instance_count * it.service_config[0].available_cpu]) <= 20,
+      max([for it in google_cloudfunctions2_function.each : it.service_config[0].max_instance_count]...) <= 10,
+    ])
+    error_message = "A new project may have 20 CPUs in a region, and 10 instances of a service."
+  }
+}
+
+run "one_staging_bucket_serves_every_region" {
+  command = plan
+
+  variables {
+    staging_bucket = "acme.ml_staging"
+  }
+
+  assert {
+    condition     = toset([for it in google_storage_bucket_iam_member.outputs : it.bucket]) == toset(["acme.ml_staging"])
+    error_message = "A bare name is one bucket."
+  }
+}
+
+run "two_staging_buckets_for_one_region_are_refused" {
+  command = plan
+
+  variables {
+    staging_bucket = "acme-ml,us-east4=acme-east,us-east4=acme-other"
+  }
+
+  expect_failures = [var.staging_bucket]
 }
 
 run "an_existing_database_is_used" {
@@ -60,10 +102,12 @@ run "public_access_and_malformed_names_are_refused" {
     staging_bucket       = "gs://acme"
     deployment           = "Run_bell"
     call_timeout_seconds = 600
+    max_instances        = { pol = 2 }
   }
 
   expect_failures = [
     var.api_users, var.submitters, var.trainer_accounts, var.staging_bucket, var.deployment, var.call_timeout_seconds,
+    var.max_instances,
   ]
 }
 

@@ -26,12 +26,14 @@ variables {
   submitters       = ["user:pipelines@example.com"]
   trainer_accounts = ["trainer@acme-ml.iam.gserviceaccount.com", "researcher@acme-lab.iam.gserviceaccount.com"]
   other_projects   = ["acme-lab"]
-  staging_bucket   = "acme-staging"
+  staging_bucket   = "acme-staging,us-east4=acme-staging-east,us-west1=acme-models"
   output_buckets   = ["acme-models"]
   operator_emails  = ["ops@example.com"]
   submarine_url    = "http://submarine.example:8080"
   vpc_connector    = "projects/acme-ml/locations/europe-west4/connectors/private"
   retention_days   = 30
+  max_instances    = { poll = 25 }
+  rebuilds         = { notify = "again" }
   secret_versions  = { channels = 3, heartbeat-url = 1, submarine-token = 2 }
   channels         = { ml-team = {}, curves = { metrics = true } }
 }
@@ -53,8 +55,33 @@ run "everything_is_set" {
   }
 
   assert {
-    condition     = length(google_project_iam_member.jobs) == 6 && length(google_service_account_iam_member.act_as) == 6 && length(google_storage_bucket_iam_member.outputs) == 6
-    error_message = "The other three each need both projects, both trainers and both buckets."
+    condition     = length(google_project_iam_member.jobs) == 6 && length(google_service_account_iam_member.act_as) == 6
+    error_message = "The other three each need both projects and both trainers."
+  }
+
+  assert {
+    condition = toset([for key, it in google_storage_bucket_iam_member.outputs : [split("/", key)[0], it.bucket]]) == toset(
+      setproduct(["submit", "poll", "api"], ["acme-staging", "acme-staging-east", "acme-models"])
+    )
+    error_message = "They may read each region's staging bucket, and each output bucket."
+  }
+
+  assert {
+    condition = alltrue([
+      for it in google_project_iam_member.firestore :
+      it.condition[0].expression == "resource.name == \"projects/acme-ml/databases/(default)\""
+    ])
+    error_message = "No function may reach another Firestore database."
+  }
+
+  assert {
+    condition     = [for it in google_cloudfunctions2_function.each : it.service_config[0].max_instance_count] == [3, 3, 25, 4]
+    error_message = "One function's instances can be raised, and the others keep their defaults."
+  }
+
+  assert {
+    condition     = [for it in google_cloudfunctions2_function.each : lookup(it.build_config[0].environment_variables, "REBUILD", "")] == ["", "again", "", ""]
+    error_message = "A rebuild token changes the build of its own function only."
   }
 
   assert {

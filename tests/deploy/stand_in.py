@@ -1,8 +1,13 @@
 """Plays gcloud, tofu or terraform against a project that is a JSON file, and records each call."""
 
 import json
+import os
+import signal
 import sys
+import time
 from pathlib import Path
+
+FUNCTION = "google_cloudfunctions2_function"
 
 
 def flag(args, name):
@@ -36,6 +41,13 @@ def gcloud(world, args):
             return [{"name": f"{name}/{n}", "state": "ENABLED" if it else "DISABLED"} for n, it in versions]
         case ["secrets", "versions", "access", number]:
             return world["secrets"][flag(args, "--secret")[0]][int(number) - 1]
+        case ["run", "services", "list"]:
+            return [
+                {"metadata": {"name": name}, "status": {"traffic": traffic}}
+                for name, traffic in world["traffic"].get(flag(args, "--region")[0], {}).items()
+            ]
+        case ["run", "revisions", "describe", name]:
+            return {"spec": {"containers": [{"env": world["revisions"][name]}]}}
         case _:
             sys.exit("ERROR: refused")
     return ""
@@ -48,7 +60,7 @@ def tofu(world, args):
         case ["state", "pull"]:
             return world["state"] or ""
         case ["plan", *_]:
-            variables = {"destroy": "-destroy" in args}
+            variables = {"destroy": "-destroy" in args, "targets": flag(args, "-target")}
             for path in map(Path, flag(args, "-var-file")):
                 if path.suffix == ".json":
                     variables |= json.loads(path.read_text())
@@ -65,23 +77,74 @@ def tofu(world, args):
 
 def apply(world, variables):
     world["applied"].append(variables)
+    if world["slow"]:
+        work_until_interrupted(Path(world["slow"]))
     if variables["destroy"]:
         world["state"] = {"resources": []}
         return
-    resources = [{"type": "google_pubsub_topic", "instances": [{}]}]
+    resources = {each["type"]: each["instances"] for each in world["state"].get("resources", [])}
     if variables["create_database"]:
-        owned = "google_firestore_database" in json.dumps(world["state"])
-        assert owned or not world["databases"], "409: the database exists"
+        assert "google_firestore_database" in resources or not world["databases"], "409: the database exists"
         world["databases"] = ["FIRESTORE_NATIVE"]
-        resources.append({"type": "google_firestore_database", "instances": [{}]})
-    outputs = {"region": variables.get("region", "us-central1"), "api_url": "https://api.example"}
-    world["state"] = {
-        "resources": resources,
-        "outputs": {name: {"value": it} for name, it in outputs.items()},
-    }
-    if world["failures"]:
-        world["failures"] -= 1
-        sys.exit("Error: the service account does not exist yet")
+        resources["google_firestore_database"] = [{}]
+    functions = {each["index_key"]: each for each in resources.get(FUNCTION, [])}
+    region = variables.get("region", "us-central1")
+    errors = build(world, variables, region, functions)
+    resources[FUNCTION] = list(functions.values())
+    world["state"]["resources"] = [{"type": kind, "instances": it} for kind, it in resources.items()]
+    if not variables["targets"]:
+        outputs = {"region": region, "api_url": "https://api.example", "version": world["version"]}
+        world["state"]["outputs"] = {name: {"value": it} for name, it in outputs.items()}
+    if errors:
+        sys.exit("\n".join(errors))
+
+
+def build(world, variables, region, functions):
+    """As the provider does, it builds what differs from the state, and keeps a failed build in the state."""
+    keys = [target.split('"')[1] for target in variables["targets"]] or ["api", "notify", "poll", "submit"]
+    if region not in world["traffic"] and len(keys) > 1:
+        return ["Error: 409, the functions raced for their source bucket"]
+    errors = []
+    for key in keys:
+        name = f"{variables['deployment']}-{key}"
+        env = {"DEPLOYED_VERSION": world["version"], "REBUILD": variables["rebuilds"].get(key)}
+        attributes = {"name": name, "location": region, "build_config": [{"environment_variables": env}]}
+        if functions.get(key, {}).get("attributes") == attributes:
+            continue
+        functions[key] = {"index_key": key, "attributes": attributes}
+        world["builds"].append(key)
+        if key in world["broken"]:
+            errors.append(f"Error: the build of {name} failed")
+        elif key not in world["pinned"]:
+            revision = f"{name}-{len(world['revisions'])}"
+            world["revisions"][revision] = [{"name": "DEPLOYED_VERSION", "value": world["version"]}]
+            world["traffic"].setdefault(region, {})[name] = [{"revisionName": revision, "percent": 100}]
+    return errors
+
+
+def work_until_interrupted(folder):
+    """Holds a lock. After one interrupt it winds down until told to finish, and a second kills it."""
+
+    def wind_down(*_):
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.write(1, b"Gracefully shutting down\n")
+        (folder / "finish").read_text()
+        os.write(1, b"Releasing the lock\n")
+        (folder / "lock").unlink()
+        sys.exit("Error: cancelled")
+
+    signal.signal(signal.SIGINT, wind_down)
+    (folder / "lock").touch()
+    print("Still creating", flush=True)
+    while True:
+        time.sleep(0.05)
+
+
+def refuse_if_told(world, call):
+    for refusal in world["refusals"]:
+        if refusal["times"] and " ".join(call).startswith(refusal["call"]):
+            refusal["times"] -= 1
+            sys.exit(refusal["error"])
 
 
 if __name__ == "__main__":
@@ -89,6 +152,7 @@ if __name__ == "__main__":
     world = json.loads(Path(file).read_text())
     world["calls"].append([program, *args])
     try:
+        refuse_if_told(world, [program, *args])
         answer = (gcloud if program == "gcloud" else tofu)(world, args)
     finally:
         Path(file).write_text(json.dumps(world))

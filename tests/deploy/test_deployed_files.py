@@ -54,7 +54,8 @@ def test_local_tools_and_stray_files_stay_out_of_the_archive(module):
 def test_only_a_changed_source_rebuilds_the_functions(new_module):
     def sources(it):
         builds = (each["build_config"][0] for each in it.all("google_cloudfunctions2_function"))
-        return {build["source"][0]["storage_source"][0]["object"] for build in builds}
+        objects = {build["source"][0]["storage_source"][0]["object"] for build in builds}
+        return objects | {each["environment_variables"]["DEPLOYED_VERSION"] for each in it.functions.values()}
 
     other = new_module()
     before = sources(other)

@@ -4,17 +4,20 @@ import base64
 import json
 import re
 import runpy
+from types import SimpleNamespace
 from typing import get_args
 
 import pytest
 
 from runbell.adapters import vertex
 from runbell.core.routing import SHORT_NAMES
+from runbell.core.staging import staging_bucket
 from runbell.emulator import enums, logs
 from runbell.handlers import notify, poll, status
 from runbell.local import common
 from runbell.ports import Topic
 from runbell.settings import Settings, load_settings
+from scripts import deploy, serving
 
 
 def seconds(text):
@@ -41,7 +44,8 @@ def test_the_variables_arrive_as_settings(settings):
     assert (settings.project, settings.location, settings.deployment) == ("acme-ml", "europe-west4", "bell")
     assert settings.other_projects == ("acme-lab",)
     assert [email.partition("@")[0] for email in settings.service_accounts] == ["trainer", "researcher"]
-    assert settings.staging_bucket == "acme-staging"
+    buckets = [staging_bucket(settings.staging_bucket, region) for region in ("europe-west4", "us-east4")]
+    assert buckets == ["acme-staging", "acme-staging-east"]
     assert (settings.call_timeout, settings.retention) == (30, 30 * 86400)
 
 
@@ -124,6 +128,36 @@ def test_ticks_come_each_minute_and_old_ones_are_dropped(module):
     for subscription in takers:
         assert seconds(subscription["message_retention_duration"]) <= 2 * status.LATE_AFTER
         assert not subscription["dead_letter_policy"]
+
+
+def test_the_ticks_alert_gives_a_first_tick_time_to_be_counted(module):
+    policies = module.all("google_monitoring_alert_policy")
+    (condition,) = next(it["conditions"] for it in policies if "ticks" in it["display_name"])
+    (rule,) = condition["condition_prometheus_query_language"]
+    window = 60 * int(re.search(r"\[(\d+)m\]", rule["query"])[1])
+    grant, schedule, metric = 7 * 60, 60, 4 * 60
+    assert seconds(rule["duration"]) > grant + schedule + metric
+    assert f"for {(window + seconds(rule['duration'])) / 60:.0f} minutes" in condition["display_name"]
+
+
+def test_the_deploy_script_can_read_each_functions_version(module):
+    kind = "google_cloudfunctions2_function"
+    instances = [
+        {"index_key": it["build_config"][0]["entry_point"], "attributes": it} for it in module.all(kind)
+    ]
+    found = serving.functions(SimpleNamespace(made={kind: instances}.get))
+    assert {(it.name, it.region) for it in found} == {
+        (f"bell-{key}", "europe-west4") for key in module.functions
+    }
+    for it in found:
+        assert (
+            it.build_variables[serving.VERSION]
+            == module.functions[it.key]["environment_variables"][serving.VERSION]
+        )
+
+
+def test_firestores_fields_leave_room_for_the_functions_to_build_beside_them(module):
+    assert len(module.all("google_firestore_field")) + len(module.functions) < deploy.PARALLELISM
 
 
 def test_the_sink_matches_only_a_jobs_last_line(module):
