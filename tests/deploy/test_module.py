@@ -9,7 +9,7 @@ from typing import get_args
 
 import pytest
 
-from runbell.adapters import vertex
+from runbell.adapters import vertex_jobs
 from runbell.core.routing import SHORT_NAMES
 from runbell.core.staging import staging_bucket
 from runbell.emulator import enums, logs
@@ -176,7 +176,7 @@ def test_the_role_covers_each_kind_of_job_in_each_project(module, settings):
     roles = {role["project"]: role["permissions"] for role in module.all("google_project_iam_custom_role")}
     verbs = ("create", "get", "list", "cancel")
     # A kind's message is CustomJob, and its permissions are on customJobs.
-    messages = [kind.message for kind in vertex._KINDS.values()]
+    messages = [kind.message for kind in vertex_jobs.KINDS.values()]
     needed = {f"aiplatform.{name[0].lower()}{name[1:]}s.{verb}" for name in messages for verb in verbs}
     for project in (settings.project, *settings.other_projects):
         assert needed | {"logging.logEntries.list"} <= set(roles[project])
