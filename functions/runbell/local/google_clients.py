@@ -97,7 +97,8 @@ class Topics:
 
     def _pull_at_once(self, request: dict[str, Any], retry: None, timeout: float) -> Any:
         # The client's own method warns of return_immediately, which alone tells that nothing waits.
-        return self._subscriber.transport.pull(PullRequest(request), timeout=timeout)
+        pull: Callable[..., Any] = self._subscriber.transport.pull
+        return pull(PullRequest(request), timeout=timeout)
 
     def _subscription(self, name: str) -> str:
         return f"projects/{self._project}/subscriptions/{self._deployment}-{name}"
