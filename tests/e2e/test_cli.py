@@ -114,3 +114,14 @@ def test_submit_leaves_it_to_the_server_to_supply_an_output_directory(cli):
 def test_a_second_request_under_one_id_is_a_conflict(cli, client):
     client.submit({"id": "taken", "job": ENDLESS})
     assert "taken" in cli("submit", "--image", "other:1", "--id", "taken", code=2).stderr
+
+
+def test_submit_shows_the_servers_own_warnings_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNBELL_STAGING_BUCKET", "acme-ml")
+    retry = {"max_attempts": 2, "fallbacks": [{"location": "us-east4"}, {"location": "us-west1"}]}
+    (tmp_path / "moves.json").write_text(json.dumps({"job": ENDLESS, "retry": retry}))
+    with Embedded(tmp_path / "server") as server:
+        monkeypatch.delenv("RUNBELL_STAGING_BUCKET")
+        done = Command(server.url, tmp_path)("submit", "moves.json", "--json")
+    assert (done.stderr.count("leaves a fallback unused"), done.stderr.count("fallbacks[0]")) == (1, 1)
+    assert "warnings" not in json.loads(done.stdout)

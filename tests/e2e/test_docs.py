@@ -104,7 +104,7 @@ def test_the_reference_is_complete(rig):
     assert [
         name for name in Settings.model_fields if f"`RUNBELL_{name.upper()}`" not in PAGES["docs/settings.md"]
     ] == []
-    assert [cause for cause in FAILURE_CAUSES if f"`{cause}`" not in PAGES["docs/lifecycle.md"]] == []
+    assert [cause for cause in FAILURE_CAUSES if f"`{cause}`" not in PAGES["docs/failures.md"]] == []
     assert [field for field in rig.submit() if f"`{field}`" not in PAGES["docs/api.md"]] == []
     assert [
         name

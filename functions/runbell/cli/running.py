@@ -1,7 +1,7 @@
 """What `run` and `wait` do once their input is read. They differ in what an interruption means."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from runbell.cli import views
 from runbell.cli.exits import Exit, Interrupted, exit_for, note
@@ -11,9 +11,6 @@ from runbell.cli.text import plain
 from runbell.client import Client, RunbellError
 from runbell.client.following import Follower, is_finished
 from runbell.core.duration import format_duration
-
-if TYPE_CHECKING:
-    from runbell.client.submission import Submission
 
 CANCEL_WAIT = 180.0
 """A deployed server learns that the job has ended on a later tick, a minute or more away."""
@@ -37,13 +34,13 @@ def wait_for_end(id: str, timeout: float | None, as_json: bool) -> int:
     return code
 
 
-def run_to_end(submission: "Submission", timeout: float | None, as_json: bool) -> int:
+def run_to_end(send: Callable[[Client], views.Job], timeout: float | None, as_json: bool) -> int:
     client, screen, signals = Client(), views.Screen(stderr=as_json), Signals()
     progress = None
     try:
         # Until the reply is here, there may be a job that we could not cancel.
         with signals.held():
-            follower = client._follow(client._send(submission), logs=True)
+            follower = client._follow(send(client), logs=True)
             progress = Progress(follower, screen)
         screen.say("Following ", (plain(follower.job["id"]), "bold"), ". Ctrl-C cancels it.")
         views.show_fields(screen, {"Console": views.links(follower.job).get("Console")})

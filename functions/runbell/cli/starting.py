@@ -1,7 +1,7 @@
 """Commands that check or start a job."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -58,9 +58,9 @@ def submit(
     ctx: typer.Context, flags: RequestFlags, file: inputs.File = None, as_json: AsJson = False
 ) -> None:
     """Start a job, and return at once."""
-    submission = _checked(inputs.gather(ctx, file, flags))
+    send = _checked(inputs.gather(ctx, file, flags))
     client = runbell.Client()
-    show_started(client._send(submission), as_json)
+    show_started(send(client), as_json)
     warn_if_ticks_stopped(client)
 
 
@@ -78,8 +78,7 @@ def run(
     from runbell.cli.running import run_to_end
 
     limit = seconds("--timeout", timeout)
-    submission = _checked(inputs.gather(ctx, file, flags))
-    raise typer.Exit(run_to_end(submission, limit, as_json))
+    raise typer.Exit(run_to_end(_checked(inputs.gather(ctx, file, flags)), limit, as_json))
 
 
 def rerun(
@@ -91,11 +90,20 @@ def rerun(
     show_started(runbell.Client().rerun(id, new_id=new_id), as_json)
 
 
-def _checked(submission: "Submission") -> "Submission":
+def _checked(submission: "Submission") -> Callable[["runbell.Client"], dict[str, Any]]:
+    """Checks the request now, and returns the call that sends it."""
     # These come first, since a misspelt --var may be why the check refuses the job.
     show_warnings(submission.warnings)
-    show_warnings(submission.check().warnings)
-    return submission
+    show_warnings(shown := submission.check().warnings)
+
+    def send(client: "runbell.Client") -> dict[str, Any]:
+        job = client._send(submission, with_warnings=True)
+        # Only the server knows its own settings, such as which regions have a bucket.
+        theirs = (warning.removeprefix("request:1: ") for warning in job.pop("warnings", ()))
+        show_warnings(new for new in theirs if not any(old.endswith(new.partition(": ")[2]) for old in shown))
+        return job
+
+    return send
 
 
 def show_warnings(warnings: Iterable[str]) -> None:

@@ -215,8 +215,8 @@ class Client:
         checked = check_schedule(document)
         return self._transport.call("PUT", named_path("schedules", checked.name), body=document.to_json())
 
-    def _send(self, submission: "Submission") -> Json:
-        headers = {}
+    def _send(self, submission: "Submission", *, with_warnings: bool = False) -> Json:
+        headers = {"Runbell-Warnings": "1"} if with_warnings else {}
         if submission.default_name:
             headers["Runbell-Default-Name"] = quote(submission.default_name, safe="", errors="replace")
         return self._transport.call("POST", "/v1/jobs", body=submission.body(), headers=headers)

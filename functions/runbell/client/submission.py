@@ -13,6 +13,7 @@ from runbell import formats
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import derived_id
 from runbell.core.request import MAX_REQUEST_BYTES, Request
+from runbell.core.staging import ASSUMED
 from runbell.formats.schedule import CheckedSchedule
 
 # Enough for the reader to see that a file is too large in any encoding, without taking in all of it.
@@ -26,7 +27,7 @@ class Submission:
     warnings: tuple[str, ...] = ()
     """About the flags that made the document, which `check` and the server never see."""
 
-    def check(self, staging_bucket: str | None = "assumed") -> Request:
+    def check(self, staging_bucket: str | None = ASSUMED) -> Request:
         """Read it as a server would, but with the user's own file name and lines in any error.
 
         Only the server knows whether it has a bucket, so by default nothing is refused for lack of one.
@@ -49,7 +50,7 @@ def is_schedule(document: formats.Document) -> bool:
     return isinstance(value, dict) and ("cron" in value or "request" in value)
 
 
-def check_schedule(document: formats.Document, staging_bucket: str | None = "assumed") -> CheckedSchedule:
+def check_schedule(document: formats.Document, staging_bucket: str | None = ASSUMED) -> CheckedSchedule:
     """As `Submission.check` does for a request."""
     return formats.read_schedule(document, _context(staging_bucket))
 

@@ -1,5 +1,6 @@
 """Accepting a request, or rejecting it."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from runbell.ports import Stale, Unavailable
 class Accepted(NamedTuple):
     job: Job
     new: bool
+    warnings: Sequence[str] = ()
 
 
 def context(
@@ -53,7 +55,7 @@ def submit(
         spec = Spec(request.document, [variant.body for variant in request.variants])
         job = new_job(services, request, schedule)
         if created := create(services, job, spec):
-            return Accepted(advance(services, created, Tick()).job, new=True)
+            return Accepted(advance(services, created, Tick()).job, True, request.warnings)
         entry = records.load(services, request.id)
         if entry is None:
             raise Unavailable(f"The record of job {request.id} expired while it was being submitted.")

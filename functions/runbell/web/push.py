@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 MAX_ENVELOPE_BYTES = 16 * 1024 * 1024
 """Pub/Sub's largest message, in base64. It must be read to be rejected."""
 DEFAULT_NAME_HEADER = "Runbell-Default-Name"
+WARNINGS_HEADER = "Runbell-Warnings"
 
 
 class Pushed(NamedTuple):
@@ -91,13 +92,16 @@ def submit_bare(services: Services, request: Request, body: bytes) -> Response:
         now, unique = slot, f"{slot:%Y%m%d-%H%M%S}-{digest(scheduler_job, 6)}"
     name = unquote(request.headers.get(DEFAULT_NAME_HEADER, "")) or None
     where = submitting.context(services, unique, now, name)
-    return accepted_reply(submitting.submit(services, formats.load(body, "request"), where))
+    accepted = submitting.submit(services, formats.load(body, "request"), where)
+    # Only the command asks for these. Everyone else gets the same reply to a request and to its repeat.
+    return accepted_reply(accepted, with_warnings=WARNINGS_HEADER in request.headers)
 
 
-def accepted_reply(accepted: "Accepted") -> Response:
+def accepted_reply(accepted: "Accepted", *, with_warnings: bool = False) -> Response:
     if accepted.job.deleted:
         raise Conflict(f"Job {accepted.job.id} was deleted, and its id stays taken. Use a new id.")
-    return reply(view(accepted.job), 201 if accepted.new else 200)
+    warnings = {"warnings": list(accepted.warnings)} if with_warnings else {}
+    return reply(view(accepted.job) | warnings, 201 if accepted.new else 200)
 
 
 def _submit_pushed(services: Services, pushed: Pushed) -> None:
