@@ -4,6 +4,8 @@ import pytest
 
 from runbell.adapters.log_cursor import LogCursor
 from runbell.emulator import Outcome
+from tests.support.bodies import BODIES
+from tests.support.failure_logs import exited, traceback
 
 
 class Follower:
@@ -83,3 +85,44 @@ def test_eager_readers_leave_quota_for_an_ending(rig, name):
     rig.tick(every=1)
     assert rig.job()["log_tail"] == ["last words"]
     assert rig.emulator.calls["logs"] <= 60
+
+
+def fail(rig, name, replica="workerpool0-0"):
+    """Returns how many reads of the log the ending took."""
+    before = rig.emulator.calls["logs"]
+    rig.emulator.set_state(name, "JOB_STATE_FAILED", exited(1, replica))
+    rig.tick(every=1)
+    return rig.emulator.calls["logs"] - before
+
+
+@pytest.mark.parametrize(
+    ("talker", "before", "after", "reads"),
+    [("workerpool0-0", 1200, 10, 1), ("workerpool0-0", 0, 1200, 2), ("workerpool1-1", 0, 1200, 2)],
+    ids=["a long log", "crowded out by another replica", "restarted"],
+)
+def test_the_blamed_replicas_error_is_read_however_much_follows_it(rig, name, talker, before, after, reads):
+    for number in range(before):
+        rig.emulator.log(name, f"row {number}", replica=talker)
+    for text in traceback("KeyError: 1"):
+        rig.emulator.log(name, text, replica="workerpool1-1")
+    for number in range(after):
+        rig.emulator.log(name, f"row {number}", replica=talker)
+    assert fail(rig, name, "workerpool1-1") == reads
+    assert rig.job()["message"] == "Exited with status 1: KeyError: 1"
+
+
+def test_a_failed_pipeline_shows_the_log_of_its_failed_task(rig):
+    rig.emulator.script(Outcome("failed", task="fit", logs=traceback("KeyError: 1")))
+    rig.submit(job=BODIES["pipeline"])
+    rig.tick(3)
+    job = rig.job()
+    assert job["message"] == "Task fit failed. Exited with status 1: KeyError: 1"
+    assert job["log_tail"] == traceback("KeyError: 1")
+
+
+def test_a_failed_batch_job_spends_no_read_and_claims_nothing_of_its_log(rig):
+    rig.emulator.script(Outcome("failed"))
+    rig.submit(job=BODIES["batch"])
+    rig.tick(3)
+    assert (rig.ending(), rig.emulator.calls["logs"]) == (("failed", "user_code"), 0)
+    assert "logged no reason" not in rig.job()["message"]

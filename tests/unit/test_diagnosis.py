@@ -1,40 +1,27 @@
 import pytest
 
-from runbell.core.diagnosis import diagnose
+from runbell.core.diagnosis import refusal_cause
 from runbell.core.masking import mask, secrets_in
-from runbell.core.observations import Evidence
-from runbell.core.remote import LogLine, Remote
-from tests.support.records import NAME, running
+from runbell.core.remote import FailedTask, LogLine
+from runbell.core.request import Placement
+from tests.support.failure_logs import CUDA, ending, exited, traceback
+from tests.support.records import running
 
-EXIT = "The replica workerpool0-0 exited with a non-zero status of 1. Termination reason: Error. "
+EXIT = exited()
 FOOTER = "\nTo find out more about why your job exited please check the logs: https://example.com/logs"
-CUDA = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 PLATFORM = {
     "Replicas low on memory: workerpool0. Specify a machine with larger memory.": "out_of_memory",
     "The replica ran out of memory and exited with a non-zero status of 137(SIGKILL).": "out_of_memory",
     "The replica master 0 ran out-of-memory and exited with a non-zero status of 9.": "out_of_memory",
+    "Replicas low on disk: workerpool1. Specify a larger disk.": "out_of_disk",
+    "Quota exhausted. Ask for more.": "quota",
+    "The image example/train:9 does not exist.": "invalid_spec",
     "Resources are insufficient in region: us-central1.": "stockout",
     "Failed with STOCKOUT": "preempted",
     "The following quota metrics exceed quota limits: aiplatform.googleapis.com/x": "quota",
     "Internal error occurred for the current attempt.": "internal",
     "Agent Platform Service Agent does not have permission to access Artifact Registry": "permission",
 }
-
-
-def traceback(exception, prefix=""):
-    lines = [
-        "Traceback (most recent call last):",
-        '  File "t.py", line 1, in <module>',
-        "    go()",
-        exception,
-    ]
-    return [prefix + line for line in lines]
-
-
-def ending(error, lines=(), secrets=()):
-    pairs = [line if isinstance(line, tuple) else ("workerpool0-0", line) for line in lines]
-    logged = [pair if isinstance(pair, LogLine) else LogLine(None, *pair) for pair in pairs]
-    return diagnose(running(), Remote(NAME, "failed", error=error), Evidence(logged, secrets))
 
 
 def stream(texts, at, stderr=False):
@@ -188,3 +175,115 @@ def test_an_exception_of_any_number_of_lines_gives_a_short_message_and_tail():
 def test_a_secret_that_colour_codes_split_is_masked_and_other_colours_stay():
     assert mask("\rkey abc-\x1b[1;36m123456\x1b[0m", ["abc-123456"]) == "\rkey ***"
     assert mask("\x1b[32mok\x1b[0m", ["abc-123456"]) == "\x1b[32mok\x1b[0m"
+
+
+TRIAL = "Hyperparameter Tuning Trial #2 failed, with parameters: {}, . The trial's error message was: "
+
+
+def tasks_failed(names):
+    return f"The DAG failed because some tasks failed. The failed tasks are: [{names}].; Job is failed."
+
+
+@pytest.mark.parametrize(
+    "name", ["drop-preempted-rows", "preempted", "STOCKOUT", "OOMKilled", "low on memory"]
+)
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (tasks_failed("load, {}"), "user_code"),
+        (TRIAL + EXIT, "user_code"),
+        (TRIAL, "unknown"),
+        ("The input GCS object doesn't exist: gs://acme/{}", "invalid_spec"),
+        ('Something new about "{}".', "unknown"),
+        ("Something new. Task name: {}, Task state: FAILED", "unknown"),
+    ],
+    ids=range(6),
+)
+def test_a_name_that_a_user_chose_never_picks_the_cause(error, cause, name):
+    assert ending(error.format(name)).cause == cause
+
+
+@pytest.mark.parametrize(
+    ("error", "code", "cause"),
+    [
+        ("It ended.", 13, "internal"),
+        ("It ended.", 14, "stockout"),
+        ("", 13, "internal"),
+        ("It ended.", 8, "unknown"),
+        ("Quota exhausted.", 14, "quota"),
+        (EXIT, 13, "user_code"),
+    ],
+)
+def test_the_errors_code_counts_only_when_its_text_says_nothing(error, code, cause):
+    assert ending(error, error_code=code).cause == cause
+
+
+@pytest.mark.parametrize(
+    ("strategy", "ran", "cause"),
+    [("SPOT", True, "preempted"), ("SPOT", False, "stockout"), (None, True, "stockout")],
+)
+def test_a_spot_job_that_ran_and_then_reads_as_a_stockout_was_preempted(strategy, ran, cause):
+    job = running(placements=(Placement(location="us-central1", strategy=strategy),))
+    if not ran:
+        job.attempts[-1].started_at = None
+    assert ending("Resources are insufficient in region: us-central1.", job=job).cause == cause
+
+
+@pytest.mark.parametrize(
+    ("error", "lines", "cause", "message"),
+    [
+        (EXIT, traceback("KeyError: 1"), "user_code", "Task fit failed. Exited with status 1: KeyError: 1"),
+        (EXIT, traceback(CUDA), "out_of_memory", f"Task fit failed. {CUDA}"),
+        ("", traceback("KeyError: 1"), "user_code", "Task fit failed: KeyError: 1"),
+        ("Something new.", [], "user_code", "Task fit failed. Something new."),
+        (
+            "a.AiPlatformException: code=INVALID_ARGUMENT, message=No such disk, cause=null; Task id: 7",
+            [],
+            "invalid_spec",
+            "Task fit failed. No such disk. Correct",
+        ),
+    ],
+)
+def test_a_failed_pipeline_gives_its_tasks_name_and_error(error, lines, cause, message):
+    task = FailedTask("fit", error, remote_name="customJobs/7")
+    found = ending(tasks_failed("fit"), lines, job=running(kind="pipeline"), failed_task=task)
+    assert found.cause == cause and found.message.startswith(message)
+
+
+def test_a_failed_trials_own_traceback_beats_another_trials_log():
+    error = TRIAL.format("lr=1") + EXIT + "\n".join(traceback("KeyError: 1"))
+    assert (
+        ending(error, traceback("OSError: x")).message == "Trial 2 failed. Exited with status 1: KeyError: 1"
+    )
+
+
+@pytest.mark.parametrize(("reason", "cause"), [("Error", "user_code"), ("OOMKilled", "out_of_memory")])
+def test_a_batch_jobs_server_gives_its_status_and_its_unread_log_means_nothing(reason, cause):
+    error = f'Model server terminated: container terminated: \nexit_code: 2\nreason: "{reason}"\nstarted_at'
+    found = ending(error, job=running(kind="batch"))
+    assert (found.cause, found.exit_code, found.log_tail) == (cause, 2, ())
+    assert "logged no reason" not in found.message
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "cause"),
+    [
+        (400, "You do not have permission to act as service_account: a@example.com.", "permission"),
+        (400, 'Machine type "permission denied" is not supported.', "invalid_spec"),
+        (400, "The following quota metrics exceed quota limits: x", "quota"),
+        (400, "Internal error occurred", "invalid_spec"),
+        (403, "No.", "permission"),
+        (429, "No.", "quota"),
+    ],
+)
+def test_a_refused_create_gets_its_cause(status, text, cause):
+    assert refusal_cause(text, status) == cause
+
+
+@pytest.mark.parametrize("printed", ["qz" * 200, "qz\x1b[1m" * 200, "HF_TOKEN=" + "zq" * 300], ids=len)
+def test_cutting_a_long_line_shows_no_part_of_a_secret(printed):
+    for place in range(0, 1800, 37):
+        # Escapes take room in the line, and none in what is shown.
+        near, far = "\x1b[m" * (place // 3), " ." * 3000
+        for line in (f"{near} {printed} {far}", f"{far} {printed} {near}"):
+            assert "zq" not in ending(EXIT, [line], ["qz" * 200]).model_dump_json()

@@ -40,9 +40,12 @@ CRASHES = Table(
 """Lines that a process prints only as it dies."""
 
 COMPLAINTS = Table(
-    Rule(r"^(?:\S++: ){0,2}(?i:error|fatal)(?::| in | -)", "train.py: error: unrecognized arguments: --x"),
     Rule(
-        r"^\S++: (?:can't open file|No module named|Error while finding module)", "python: No module named a"
+        r"^(?:[^\s:]++: ){0,2}(?i:error|fatal)(?::| in | -)", "train.py: error: unrecognized arguments: --x"
+    ),
+    Rule(
+        r"^[^\s:]++: (?:can't open file|No module named|Error while finding module)",
+        "python: No module named a",
     ),
     Rule(
         r": (?:command not found|not found|Permission denied|No such file or directory)$",
@@ -60,14 +63,15 @@ COMPLAINTS = Table(
 )
 """Errors with no stack trace and no level. The program may have carried on after one."""
 
-LAST_WORDS = Table(
+FAULT_WORDS = Table(
     Rule(
-        r"(?i)\b(?:cannot|can't|could not|unable to|failed|not found|no such|missing|invalid|must|is empty"
-        r"|does not|too (?:low|high|few|many|small|large)|nan|diverged|aborting|giving up)\b",
+        r"(?i)\b(?:cannot|can't|could not|couldn't|unable to|failed|not found|no such|missing|invalid"
+        r"|must|is empty|does not|too (?:low|high|few|many|small|large)|nan|diverged|aborting|giving up"
+        r"|error|exception|unavailable|not (?:available|installed))\b(?![:=] ?[\d.])",
         "The manifest is empty",
     ),
 )
-"""Words that make an ordinary line an error if it is the last, as from `sys.exit("...")`."""
+"""Words about a fault. They make an ordinary line the error if it is the last, as from `sys.exit("...")`."""
 
 OPENINGS = Table(
     Rule(r"(?::|\b(?:of|the|to|and|with)|,)$", "InvalidArgumentError: Graph execution error:"),
@@ -116,9 +120,13 @@ WRAPPERS = Table(
         r"(?i)(?:see|check) (?:the )?(?:\w{1,20} ){0,2}above(?! for traceback)", "Failed; see the log above"
     ),
     Rule(
-        r"(?i)\b(?:training|job|run|script|command|task) (?:has )?failed[.!]{0,3}$", "ERROR Training failed."
+        r"(?i)(?:^|[:\]|-] ?|error )(?:the )?(?:training )?(?:training|job|run|script) failed[.!]?$",
+        "ERROR Training failed.",
     ),
-    Rule(r"(?i)(?:error|failed) (?:on|at) line \d{1,6}\b.{0,40}$", "ERROR: run.sh failed at line 12"),
+    Rule(
+        r"^(?![\w.]{1,80}Error: ).{0,200}(?i:error|failed) (?:on|at) line \d++.{0,40}$",
+        "ERROR: run.sh failed at line 12",
+    ),
     Rule(r"Trials did not complete|Job '\w{1,60}' failed", "ERROR Trials did not complete: [a]"),
 )
 """Errors that say only that something else failed. That other error is the message."""
@@ -134,7 +142,7 @@ EXITS = Table(
         "died with <Signals.SIGKILL",
     ),
     Rule(
-        rf"(?:exited on signal \d\d? \(|by signal: |\] Signal: |Caught signal \d\d? \(){_WORD}",
+        rf"(?:signal \d\d? \(|by signal: |EXIT STRING: |\] Signal: ){_WORD}",
         "by signal: Killed",
     ),
     Rule(
@@ -151,6 +159,8 @@ EXITS = Table(
 """A launcher's or a shell's word on how a process ended. These are wrappers too."""
 
 FALLOUT = Table(
+    Rule(r"NCCL [Ee]rror|setting up NCCL communicator|monitoredBarrier", "RuntimeError: NCCL Error 2: x"),
+    Rule(r"from remote target /job:", "UnavailableError: GRPC error information from remote target /job:ps"),
     Rule(
         r"[Cc]ollective operation timeout|NCCL (?:operations have failed|communicator was aborted)",
         "Watchdog caught collective operation timeout",
@@ -158,10 +168,7 @@ FALLOUT = Table(
     Rule(
         r"ncclRemoteError|remote process exited|taking the entire process down", "NCCL: remote process exited"
     ),
-    Rule(
-        r"ProcessGroupNCCL\.cpp:\d{1,5}\] .{0,80}(?:[Tt]imeout|dump|failure detected|Exception \()",
-        "ProcessGroupNCCL.cpp:9] Timeout at NCCL work",
-    ),
+    Rule(r"ProcessGroupNCCL\.cpp:\d{1,5}\] ", "[E ProcessGroupNCCL.cpp:9] Timeout at NCCL work"),
     Rule(
         r"Connection (?:closed|reset) by (?:remote )?peer|gloo/transport/",
         "Connection closed by peer [10.0.0.2]",
@@ -185,6 +192,7 @@ FALLOUT = Table(
         r"^KeyboardInterrupt|SignalException: |by signal: Terminated", "SignalException: Process 7 got signal"
     ),
     Rule(r"cannot schedule new futures after|Event loop is closed", "RuntimeError: Event loop is closed"),
+    Rule(r"^_?queue\.Empty$", "_queue.Empty"),
     Rule(r"without an active exception", "terminate called without an active exception"),
     Rule(
         r"Fatal Python error: (?:Aborted|.{0,200}(?:interpreter shutdown|PyGILState))",
@@ -200,6 +208,9 @@ SYMPTOMS = Table(
 """Errors whose reason is the error just before them. The message gives both."""
 
 SHORTAGES = Table(
+    Rule(
+        r": Failed to allocate [\d.]{1,20} ?(?:bytes|[KMG]i?B)", "X: Failed to allocate 9GiB", "out_of_memory"
+    ),
     Rule(r"^(?:[\w.]{0,100}MemoryError\b|MemoryError)", "java.lang.OutOfMemoryError: heap", "out_of_memory"),
     Rule(
         r"(?:CUDA|HIP|XPU|[Cc]uda failure \d{0,3}) ?(?:error: |')?out of memory",

@@ -26,18 +26,15 @@ def summary(failure: Failure, limit: int) -> str:
     one = _brief(first, max(room // 2, room - len(second.text)))
     other = _brief(second, room - len(one))
     if second.sibling:
-        return f"{one}; also {other}"
+        return f"{one.rstrip('.')}; also {other}"
     return f"{other} ({'while handling' if failure.in_handler else 'caused by'} {one})"
 
 
 def last_line(finding: Finding) -> int | None:
     """The index of the last thing that the program itself said, unless an error came after it."""
-    lines, roles, failures = finding.reading
-    said = (i for i in reversed(range(len(lines))) if lines[i].text and roles[i] != "other")
-    index = next(said, -1)
-    return (
-        index if index > max((f.end for f in failures if f.own_parts and not f.ignored), default=-1) else None
-    )
+    index = finding.reading.last_said
+    ends = [failure.end for failure in finding.reading.failures if failure.own_parts and not failure.ignored]
+    return index if index > max(ends, default=-1) else None
 
 
 def log_tail(finding: Finding) -> tuple[str, ...]:
@@ -69,7 +66,9 @@ def log_tail(finding: Finding) -> tuple[str, ...]:
 
 def _telling_parts(failure: Failure) -> list[Part]:
     """The root, and one more if it adds something: what came of it, or the next in its group."""
-    parts = failure.own_parts or [part for part in failure.parts if not part.wraps] or failure.parts[:1]
+    said = [part for part in failure.parts if not part.wraps] or failure.parts[:1]
+    # A lost connection is only fallout when it comes after another error.
+    parts = [said[0], *failure.own_parts]
     lacking = shortage(failure)
     root = lacking[1] if lacking else parts[0]
     others = [part for part in parts if part.text != root.text]

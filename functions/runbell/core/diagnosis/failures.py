@@ -10,8 +10,13 @@ from runbell.core.diagnosis import noise_rules as noise
 from runbell.core.diagnosis.lines import TRACEBACK, Line
 
 Kind = Literal["exception", "crash", "complaint"]
-Role = Literal["progress", "output", "minor", "other"]
-"""The first two show the program at work. A minor line is the program's too, but indented or in a table."""
+Handled = Literal["logged", "recovered"] | None
+"""What shows that an exception was caught: a logged error, or words that mean to carry on."""
+Role = Literal["progress", "output", "minor", "detail", "other"]
+"""The first two show the program at work. A minor line is the program's too, but indented or in a table.
+
+A detail continues an error's message. The rest are errors, stack traces and tools' chatter.
+"""
 
 _MAX_DETAILS = 8
 _MAX_PARTS = 20
@@ -24,6 +29,7 @@ _EXCEPTION = re.compile(
 )
 _SURELY_A_CLASS = re.compile(r"(?:Error|Exception|Interrupt|ExceptionGroup)$")
 _PROBABLY_A_CLASS = re.compile(r"[a-z][A-Z]|\.\w")
+_NATIVE_SOURCE = re.compile(r"\.(?:cc|cpp|h):\d")
 _TOP_FRAME = re.compile(r", in (?:<module>|_run_module_as_main)$")
 
 
@@ -46,6 +52,10 @@ class Part:
     def wraps(self) -> bool:
         return errors.WRAPPERS.matches(self.head) or errors.EXITS.matches(self.head)
 
+    @property
+    def is_fallout(self) -> bool:
+        return errors.FALLOUT.matches(self.text) and not errors.SHORTAGES.matches(self.text)
+
 
 @dataclass(eq=False)
 class Failure:
@@ -55,10 +65,10 @@ class Failure:
     """The root comes first."""
     fatal: bool = False
     """By its looks, nothing caught it."""
-    handled: bool = False
-    """A logger or the program's own words show that something caught it."""
+    handled: Handled = None
     ignored: bool = False
     """Python printed it and went on, as it does for `__del__` and atexit."""
+    in_thread: bool = False
     in_handler: bool = False
     """A part was raised while another was being handled, and was not made from it."""
 
@@ -69,13 +79,19 @@ class Failure:
     @cached_property
     def own_parts(self) -> list[Part]:
         """Those that say what went wrong, and not only that something did."""
-        return [part for part in self.parts if not part.wraps and not errors.FALLOUT.matches(part.text)]
+        return [part for part in self.parts if not (part.wraps or part.is_fallout)]
 
 
 class Reading(NamedTuple):
     lines: list[Line]
     roles: list[Role]
     failures: list[Failure]
+
+    @property
+    def last_said(self) -> int:
+        """The index of the program's last ordinary line, or -1."""
+        said = (i for i in reversed(range(len(self.lines))) if self.roles[i] not in ("detail", "other"))
+        return next((index for index in said if self.lines[index].text), -1)
 
 
 def read(lines: list[Line]) -> Reading:
@@ -94,7 +110,7 @@ class _Stack:
     """A Python traceback, whose exception comes last."""
 
     link: str | None
-    handled: bool
+    handled: Handled
     boxed: bool = False
     """Drawn by Rich, which also wraps the message."""
     top: bool | None = None
@@ -103,6 +119,15 @@ class _Stack:
     """Of the best line so far. Another thread's "loss: 0.5" must give way to the real exception."""
     lines_since: int = 0
     ended: bool = False
+
+
+def _announces(text: str, level: str | None) -> Handled:
+    """What this line says of a traceback right after it. Native code prints none."""
+    if _NATIVE_SOURCE.search(text):
+        return None
+    if noise.RECOVERIES.matches(text) or (level == "warning" and errors.FAULT_WORDS.matches(text)):
+        return "recovered"
+    return "logged" if level == "error" else None
 
 
 class _Reader:
@@ -118,22 +143,20 @@ class _Reader:
         self._frame_indent: int | None = None
         self._frames_wanted = 0
         self._output_since = 0
-        self._announced = False
+        self._announced: Handled = None
         self._role: Role = "output"
 
     def take(self, index: int, line: Line) -> Role:
         if line.bar:
             return "progress"
         if not line.text:
-            if self._part and self._part.details:
-                self._message = "closed"
             return "other"
-        announced, self._announced = self._announced, False
+        announced, self._announced = self._announced, None
         in_trace = self._take_trace(index, line.text, announced=announced)
         self._role = "other" if in_trace else self._take_text(index, line, announced=announced)
         return self._role
 
-    def _take_trace(self, index: int, text: str, *, announced: bool) -> bool:
+    def _take_trace(self, index: int, text: str, *, announced: Handled) -> bool:
         """Takes the line if it is part of a stack trace, or stands between two."""
         indent, stack = len(text) - len(text.lstrip()), self._stack
         if TRACEBACK in text:
@@ -158,19 +181,21 @@ class _Reader:
         elif frame == "python" and self._frames_wanted and failure and part and failure.kind == "crash":
             self._frames_wanted -= 1
             part.details[index] = text.strip().replace("File ", "at ", 1)
-        elif frame == "python" and ", in " in text:
+        elif frame == "python" and ", in " in text and self._message != "open":
             # The start of a deep traceback may lie before the lines that were read.
             if self._stack is None or self._stack.likeness > 1:
-                self._stack = _Stack(self._link, handled=False, top=False, likeness=int(part is not None))
+                self._stack = _Stack(self._link, handled=None, top=False, likeness=int(part is not None))
             if self._stack.top is None:
                 self._stack.top = bool(_TOP_FRAME.search(text))
+                if text.endswith(", in _exitfunc"):  # A finalizer, which runs after the program.
+                    self._stack.link = "ignored"
             self._stack.lines_since = 0
         elif frame != "python":
             self._message = "closed"
             if frame == "java or node" and failure and not self._output_since and failure.kind == "complaint":
                 failure.kind = "exception"
 
-    def _take_text(self, index: int, line: Line, *, announced: bool) -> Role:
+    def _take_text(self, index: int, line: Line, *, announced: Handled) -> Role:
         text = line.text
         indented, after_frame = text[0].isspace(), self._frame_indent is not None
         self._frame_indent = None
@@ -180,31 +205,36 @@ class _Reader:
         if not trailer and (not indented or after_frame) and self._take_exception(index, text, announced):
             return "other"
         level = errors.LEVELS.meaning(text)
-        if not (trailer or level) and self._take_detail(index, line):
-            return "other"
+        if not trailer and (indented or not level) and self._take_detail(index, line):
+            return "detail"
         self._message = "closed"
         if level in (None, "error") and errors.CRASHES.matches(text):
             self._begin(Failure("crash", self._process, [Part(index, text.strip("# "))], fatal=True))
             return "other"
-        if trailer or (indented and self._role == "other" and not level) or errors.EXITS.matches(text):
+        if (
+            trailer
+            or (indented and self._role in ("detail", "other") and not level)
+            or errors.EXITS.matches(text)
+        ):
             return "other"
-        self._announced = level in ("warning", "error") or noise.RECOVERIES.matches(text)
+        if text[0] in "│|":
+            return "minor"
+        self._announced = _announces(text, level)
         if level == "error" or (not level and errors.COMPLAINTS.matches(text)):
             self._begin(Failure("complaint", self._process, [Part(index, text.strip())]))
             return "other"
         if self._failure and not self._output_since and noise.RECOVERIES.matches(text):
-            self._failure.fatal, self._failure.handled = False, True
+            self._failure.fatal, self._failure.handled = False, "recovered"
         self._output_since += 1
         if noise.PROGRESS.matches(text):
             return "progress"
-        return "minor" if indented or text[0] in "│|" else "output"
+        return "minor" if indented else "output"
 
     def _take_detail(self, index: int, line: Line) -> bool:
         part, text = self._part, line.text
         if part is None or self._message == "closed" or errors.EXITS.matches(text):
             return False
-        own_error = not text[0].isspace() and errors.CRASHES.matches(text)
-        if own_error or not (self._message == "open" or line.joined or text[0].isspace()):
+        if not text[0].isspace() and not self._continues(part, line):
             return False
         if len(part.details) == _MAX_DETAILS:
             return text[0].isspace()
@@ -214,7 +244,23 @@ class _Reader:
             self._message = "open"
         return True
 
-    def _take_exception(self, index: int, text: str, announced: bool) -> bool:
+    def _continues(self, part: Part, line: Line) -> bool:
+        """Whether a line that is not indented belongs to the message above it, as prose mostly does."""
+        text = line.text
+        if errors.CRASHES.matches(text):
+            return False
+        if self._message == "open" and not part.details:
+            return True
+        if noise.ACTIVITIES.matches(text) or noise.RECOVERIES.matches(text):
+            return False
+        if self._message == "open" or line.joined:
+            return True
+        if self._failure is None or self._failure.kind != "exception" or errors.COMPLAINTS.matches(text):
+            return False
+        prose = text.count(" ") >= 3 and text[0].isalpha() and not noise.PROGRESS.matches(text)
+        return prose and bool(part.details or part.head.endswith(".") or text.endswith((".", ":")))
+
+    def _take_exception(self, index: int, text: str, announced: Handled) -> bool:
         stack, found = self._stack, _EXCEPTION.match(text)
         if stack:
             stack.lines_since += 1
@@ -256,8 +302,8 @@ class _Reader:
         elif failure and not link and not stack.top and self._wrapping():
             self._chain(failure, part, "cause")
         else:
-            ignored = link == "ignored"
-            self._begin(Failure("exception", self._process, [part], fatal, stack.handled, ignored))
+            ignored, in_thread = link == "ignored", link == "thread"
+            self._begin(Failure("exception", self._process, [part], fatal, stack.handled, ignored, in_thread))
         stack.ended = True
         if stack.boxed:
             self._message = "open"

@@ -26,6 +26,7 @@ _ERROR_START = re.compile(
     r"ERROR|CRITICAL|FATAL|Fatal |(?:[A-Z][A-Za-z]{0,60})?(?:Error|Exception):|terminate called|\[rank\d"
     r"|Killed|Aborted|Segmentation fault|Bus error|[EF]\d{4} \d\d:|\d{4}-\d\d-\d\d [\d:.]{8,18}: [EF] "
 )
+_RUN_ON = re.compile(r"(?<=\d)[A-Z][a-z]{2,20}[ :]|Traceback \(")
 _WORD = re.compile(r"[A-Za-z]{3}")
 _CLOCK = re.compile(r"\d:\d\d")
 _LEVEL = re.compile(r"ERROR|WARN|CRITICAL|^E\d")
@@ -103,6 +104,8 @@ def _unprefixed(line: Line) -> Line:
         if (hit := PREFIXES.find(text)) is None:
             break
         text = text[hit.match.end() :]
+        # Only some versions put a space after the prefix, and stack traces are indented by twos.
+        text = text[(len(text) - len(text.lstrip(" "))) % 2 :]
         process += tuple(hit.match.groupdict().values())
     return line._replace(text=text.rstrip(), process=process)
 
@@ -117,9 +120,7 @@ def _off_bar(line: Line) -> Iterator[Line]:
     rest = line.text[bar.match.start() :]
     starts = [end.end() for end in _TQDM_END.finditer(rest)][-1:]
     if not starts or BARS.matches(rest[starts[0] :]):
-        error = _ERROR_START.search(rest)
-        starts = [error.start()] if error else []
-        starts += [rest.index(TRACEBACK)] if TRACEBACK in rest else []
+        starts = [found.start() for start in (_ERROR_START, _RUN_ON) if (found := start.search(rest))]
     if starts and _WORD.search(rest, min(starts)):
         yield _unprefixed(line._replace(text=rest[min(starts) :].lstrip()))
 

@@ -71,16 +71,18 @@ def _first_sentences(words: str) -> str:
 
 
 def _with_reason(lead: str, finding: Finding, signal: Signal | None, silence: str) -> str:
-    lines, failure, index = finding.reading.lines, finding.failure, last_line(finding)
+    (lines, roles, _), failure, index = finding.reading, finding.failure, last_line(finding)
     last = None if index is None else lines[index].text
     if failure and finding.standing == "survived":
         lead += ". Its last exception, which it may have survived"
     before = f"{lead}: " if lead else ""
     room = MAX_MESSAGE - len(before)
-    if failure and finding.standing != "wrapper":
+    # The process that died first may have said why in an ordinary line, just before its peer's error.
+    telling = index is not None and index < (failure.end if failure else 0) and roles[index] != "progress"
+    if failure and finding.standing != "wrapper" and not (finding.standing == "fallout" and telling):
         return before + summary(failure, room)
     # A wrapper with no message of its own, such as torchrun's, is not worth a word.
-    if failure and not failure.parts[0].head.endswith(":"):
+    if failure and not failure.parts[0].text.endswith(":"):
         after = f". Before that: {one_line(last, 120)}" if last else ""
         return before + summary(failure, room - len(after)).rstrip(".") + after
     if last and (signal or failure):

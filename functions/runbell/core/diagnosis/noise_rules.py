@@ -3,10 +3,12 @@
 from runbell.core.diagnosis.table import Rule, Table
 
 PREFIXES = Table(
-    Rule(r"^\[(?P<process>[A-Za-z_]{0,20} ?\d++)\]: ?", "[default1]:"),  # torchrun, and PyTorch's own
-    Rule(r"^[\w :]{0,30}\[(?P<process>\d[\w,:.@-]*+)\]<std(?:out|err)>: ?", "[1,0]<stderr>:"),  # mpirun
-    Rule(r"^\((?P<process>[^=]{0,100}pid=\d++[^)]*+|raylet[^)]*+)\) ", "(Trainer pid=71, ip=10.0.0.2) "),
-    Rule(r"^ ++(?:\|(?: |$)|\+ (?=Exception Group))", "    | "),  # The margin of an exception group
+    Rule(r"^\[(?P<process>[A-Za-z_]{0,20} ?\d++)\]:", "[default1]:"),  # torchrun, and PyTorch's own
+    Rule(r"^[\w :]{0,30}\[(?P<process>\d[\w,:.@-]*+)\]<std(?:out|err)>:", "[1,0]<stderr>:"),  # mpirun
+    Rule(
+        r"^\((?P<process>[^=]{0,100}pid=\d++[^)]*+|raylet[^)]*+)\)(?= |$)", "(Trainer pid=71, ip=10.0.0.2) "
+    ),
+    Rule(r"^ ++(?:\|(?= |$)|\+(?= Exception Group))", "    | "),  # The margin of an exception group
 )
 """Taken off the start of a line, however many there are. Each `process` is read apart from the others."""
 
@@ -45,7 +47,7 @@ ASIDES = Table(
 
 TRAILERS = Table(
     Rule(r"^\s*+[-=*#+_─╭╮╰╯├┤┬┴┼|]++$", "=========="),
-    Rule(r"^\S++:\d++: \w{0,60}Warning: ", "/app/a.py:3: UserWarning: slow"),
+    Rule(r"^[^\s:]++:\d++: \w{0,60}Warning: ", "/app/a.py:3: UserWarning: slow"),
     # Trackers
     Rule(
         r"^(?:wandb:|COMET (?:INFO|WARNING):|\[neptune\]|ClearML |🏃 View run|🧪 View exp)", "wandb: Synced"
@@ -64,14 +66,20 @@ TRAILERS = Table(
     Rule(
         r"^(?:Primary job ++terminated|a non-zero exit code\. Per user)", "Primary job  terminated normally"
     ),
-    Rule(r"^(?:mpi\w++|prterun|orterun)(?:\.real)? (?:detected|has exited)", "mpirun detected that one or"),
+    Rule(
+        r"^(?:mpi\w++|prterun|orterun)(?:\.real)? (?:detected|noticed|has exited)",
+        "mpirun detected that one or",
+    ),
     Rule(
         r"^(?:the job to be terminated|Process name: |MPI_ABORT was|NOTE: invoking MPI_)", "Process name: 1"
     ),
     Rule(r"^To (?:continue this run|start a new run that will retry)", "To continue this run, you can use"),
     Rule(r"NCCL (?:INFO|WARN) |destroy_process_group\(\) was not called", "host:1:1 [0] NCCL INFO Abort"),
     Rule(r"^\[W\d*+ [\d:. ]*+\w++\.[ch]pp:\d", "[W102 03:04:05.6 TCPStore.cpp:125] recvValue failed"),
+    Rule(r"^(?:=   [A-Z]|This typically refers to a problem|Please see the FAQ page)", "=   EXIT CODE: 9"),
+    Rule(r"^(?:Module completed; cleaning up|Clean up finished)\.$", "Clean up finished."),
     # Frameworks
+    Rule(r"^\d\d/\d\d/\d\d [\d:]{8} INFO ", "26/01/02 03:04:05 INFO SparkContext: Stopped"),
     Rule(r"^(?:Set the environment variable HYDRA_FULL|\s*+(?:full_key: |object_type=))", "full_key: model"),
     Rule(r"^(?:To append to your config|Available options in|Config search path:)", "Config search path:"),
     Rule(
@@ -104,9 +112,18 @@ TRAILERS = Table(
 """What tools print around an error. It is never the message, and is no sign that the program carried on."""
 
 PROGRESS = Table(
-    Rule(r"(?i)(?<![a-z])(?:step|epoch|iter|iteration|batch|loss)(?![a-z/])", "{'loss': 0.5, 'epoch': 1}"),
+    Rule(
+        r"(?i)(?<![a-z])(?:step|epoch|iter|iteration|batch|loss)(?![a-z/-]|_\d)", "{'loss': 0.5, 'epoch': 1}"
+    ),
 )
 """Signs that training went on."""
+
+ACTIVITIES = Table(
+    Rule(r"^(?!Missing|Expecting|Nothing|Something|String)[A-Za-z][a-z]{2,12}ing ", "Uploading the logs."),
+    Rule(r"^(?:Saved|Uploaded|Copied|Loaded|Wrote|Finished|Done|Clean ?up)\b", "Done."),
+    Rule(r"^\[?(?:[\d/-]{10}[ T])?\d\d:\d\d:\d\d", "[12:00:01] the run is over."),
+)
+"""A program's reports on what it is doing, which end the message above them."""
 
 RECOVERIES = Table(
     Rule(
@@ -118,8 +135,5 @@ RECOVERIES = Table(
 STARTS = Table(
     Rule(r"^== (?:CUDA|PyTorch|TensorFlow|JAX) ==$", "== PyTorch =="),
     Rule(r"^Running task with arguments: ", "Running task with arguments: --cluster={}"),
-    Rule(
-        r"Setting OMP_NUM_THREADS environment variable", "Setting OMP_NUM_THREADS environment variable to 1"
-    ),
 )
 """What a container prints as it starts. After an error, it shows that the container was restarted."""

@@ -3,13 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from runbell.core.diagnosis import error_rules as errors
 from runbell.core.diagnosis.failures import Failure, Part, Reading, read
 from runbell.core.diagnosis.lines import clean
 from runbell.core.diagnosis.noise_rules import STARTS
-from runbell.core.diagnosis.signals import KILL, TERMINATE, Signal, signal_of
+from runbell.core.diagnosis.signals import ABORT, KILL, TERMINATE, Signal, signal_of
 from runbell.core.remote import LogLine
 
 _LONG = 25
@@ -19,7 +20,7 @@ _SHORT = 4
 _MAX_CANDIDATES = 40
 _MAX_RESTARTS = 5
 _OPENING_LINES = 3
-_VARYING = re.compile(r"\d[\d/-]{0,9}[ T]?\d\d:\d\d[\d:.,]{0,14}(?: {1,9}\d{1,16} )?|pid[ =:]{1,2}\d{1,9}")
+_VARYING = re.compile(r"[\d/-]{0,10}[ T]?\d\d:\d\d[\d:.,]{0,14}(?: {1,9}\d{1,16} )?|pid[ =:]{1,2}\d{1,9}")
 
 Standing = Literal["root", "fallout", "wrapper", "survived", "none"]
 
@@ -48,37 +49,52 @@ def find_root(reading: Reading, signal: Signal | None) -> Finding:
     """`signal` is the one that ended the container, if any did."""
     whole = _Judge(reading, signal).finding()
     # A container that fails is started again at once, and may log or fail anew before it is removed.
-    for start, sure in _restarts(reading):
+    for start, sure, echo in _restarts(reading):
         failures = [failure for failure in reading.failures if failure.end < start]
         first = _Judge(Reading(reading.lines[:start], reading.roles[:start], failures), signal).finding()
         fatal = first.standing == "root" and first.failure is not None and first.failure.fatal
-        if whole.standing == "root":
-            if sure and fatal:
-                return first
-        elif fatal or (sure and (first.standing == "root" or first.signal)):
+        if whole.standing == "root" and sure and fatal:
+            return first
+        explains = first.standing == "root" or first.signal is not None
+        if whole.standing != "root" and (fatal or (sure and explains)):
+            return first
+        if sure and echo and whole.standing == "none" and not whole.signal:
             return first
     return whole
 
 
-def _restarts(reading: Reading) -> list[tuple[int, bool]]:
-    """Where, after an error, the output may begin again, and whether that is beyond doubt."""
-    if not reading.failures:
-        return []
-    first_error = reading.failures[0].parts[0].index
+class _Restart(NamedTuple):
+    """A place where the output may begin again."""
+
+    start: int
+    sure: bool
+    echo: bool = False
+    """All that follows only repeats the beginning."""
+
+
+def _restarts(reading: Reading) -> list[_Restart]:
+    first_error = reading.failures[0].parts[0].index if reading.failures else None
     said = [
         (index, _VARYING.sub("", line.text))
         for index, line in enumerate(reading.lines)
         if line.text and (reading.roles[index] != "other" or STARTS.matches(line.text))
     ]
     texts = [text for _, text in said]
-    opening = [text for index, text in said[:_OPENING_LINES] if index < first_error]
+    opening = [text for index, text in said[:_OPENING_LINES] if first_error is None or index < first_error]
     found = []
     for place, (index, text) in enumerate(said):
-        if index > first_error and STARTS.matches(text):
-            found.append((index, True))
-        elif index > first_error and opening and texts[place : place + len(opening)] == opening:
-            found.append((index, len(set(opening)) == _OPENING_LINES))
-    return found[:_MAX_RESTARTS]
+        after_error = first_error is not None and index > first_error
+        if place and opening and texts[place : place + len(opening)] == opening:
+            echo = texts[place:] == texts[: len(texts) - place]
+            if after_error or echo:
+                found.append(
+                    _Restart(index, len(set(opening)) == _OPENING_LINES or STARTS.matches(text), echo)
+                )
+        elif after_error and STARTS.matches(text):
+            found.append(_Restart(index, sure=True))
+        if len(found) == _MAX_RESTARTS:
+            break
+    return found
 
 
 class _Judge:
@@ -98,18 +114,17 @@ class _Judge:
     def finding(self) -> Finding:
         signals = [(signal, index) for index, signal in self._exits if signal and signal is not TERMINATE]
         reported, where = signals[0] if signals else (None, None)
-        standing, failure = next(self._candidates(self._container_signal or reported), ("none", None))
-        return Finding(self._reading, standing, failure, reported, where)
+        best = next(self._candidates(self._container_signal or reported), None)
+        return Finding(self._reading, *(best or ("none", None)), reported, where)
 
     def _candidates(self, signal: Signal | None) -> Iterator[tuple[Standing, Failure]]:
         """The best comes first."""
         error = self._error(signal)
         complaint = self._complaint(signal)
-        if error and not (complaint and self._gives_way(error, complaint)):
-            yield "root", error
-        if complaint:
-            yield "root", complaint
-        if signal is not KILL:
+        if root := (self._weigh(error, complaint) if error and complaint else error or complaint):
+            yield "root", root
+        # A process aborts, or is told to stop, when its peer dies. Any other signal is the reason itself.
+        if signal in (None, ABORT, TERMINATE):
             recent = [failure for failure in self._fallout if not self._survived(failure)]
             yield from (("fallout", f) for f in sorted(recent, key=lambda f: f.kind == "complaint"))
         yield from (("wrapper", failure) for failure in self._wrappers if not self._survived(failure))
@@ -124,8 +139,10 @@ class _Judge:
         for earlier in reversed(standing):
             if errors.SYMPTOMS.matches(chosen.parts[0].head) and earlier.kind == "crash":
                 break
-            if earlier.fatal and self._follows_from(chosen, earlier):
+            if self._follows_from(chosen, earlier):
                 chosen = earlier
+            elif earlier.in_thread and not chosen.in_thread and not self._work(earlier).total():
+                return _both(earlier, chosen)
         return self._with_reason(chosen)
 
     def _could_end(self, failure: Failure, signal: Signal | None) -> bool:
@@ -137,16 +154,19 @@ class _Judge:
         if self._container_signal is KILL and not shortage(failure):
             return False
         peers_failed = any(other.fatal and other.end > failure.end for other in self._fallout)
-        quiet = self._work(failure).total() <= 1
+        work = self._work(failure).total()
         if signal:
-            return failure.fatal and (quiet or (peers_failed and signal is not KILL))
-        return not (peers_failed and failure.handled and self._work(failure).total())
+            return failure.fatal and (not work or (peers_failed and signal is not KILL))
+        return failure.fatal or not peers_failed or work <= (0 if failure.handled else 1)
 
     def _follows_from(self, later: Failure, earlier: Failure) -> bool:
         """Whether the later error only came of the earlier: in another process, or while tearing down."""
         if later.process != earlier.process:
-            return later.process[0] == earlier.process[0] and len(earlier.process) > 1
+            return earlier.fatal and later.process[0] == earlier.process[0] and len(earlier.process) > 1
         work = self._work(earlier, later.parts[0].index)
+        if not earlier.fatal:
+            # A program may log an error and then raise it, so that it only looks handled.
+            return (later.in_thread or later.kind == "crash") and not earlier.in_thread and not work.total()
         return not (later.kind == "exception" and later.fatal) and not work["progress"] and work.total() <= 2
 
     def _with_reason(self, failure: Failure) -> Failure:
@@ -155,41 +175,44 @@ class _Judge:
         before = [f for f in self._reading.failures if f.end < failure.end and f.kind != "exception"]
         reason = next((f for f in reversed(before) if f.own_parts and not self._survived(f)), None)
         parts = [*reason.parts, *failure.parts] if reason else failure.parts
-        return Failure(failure.kind, failure.process, parts, failure.fatal)
+        return replace(failure, parts=parts)
 
     def _complaint(self, signal: Signal | None) -> Failure | None:
         if signal is KILL:
             return None
-        lines, roles, _ = self._reading
-        last = next((i for i in reversed(range(len(lines))) if lines[i].text and roles[i] != "other"), -1)
+        lines, last = self._reading.lines, self._reading.last_said
         latest = self._complaints[-1] if self._complaints else None
         if not signal and last > (latest.end if latest else self._since) and _is_last_words(lines[last].text):
-            words = Part(last, lines[last].text.strip())
+            words = Failure("complaint", lines[last].process, [Part(last, lines[last].text.strip())])
             # "Could not upload the logs" may follow the real complaint, so a recent one is kept.
-            recent = latest.parts if latest and self._work(latest).total() <= 1 else []
-            words.sibling = bool(recent)
-            return Failure("complaint", lines[last].process, [*recent, words])
+            return _both(latest, words) if latest and self._work(latest).total() <= 1 else words
         if latest is None or self._survived(latest) or (signal and self._work(latest).total()):
             return None
         earlier = self._complaints[-2] if len(self._complaints) > 1 else None
         if earlier and earlier.process == latest.process and not self._work(earlier, latest.end).total():
-            [part] = latest.parts
-            also = Part(part.index, part.head, part.details, sibling=True)
-            return Failure("complaint", latest.process, [*earlier.parts, also])
+            return _both(earlier, latest)
         return latest
 
-    def _gives_way(self, error: Failure, complaint: Failure) -> bool:
-        """Whether the program went on from the error to a complaint of its own."""
+    def _weigh(self, error: Failure, complaint: Failure) -> Failure:
+        """The complaint counts if the program went on from the error to it."""
         work = self._work(error, complaint.end)
         if error.fatal:
-            return work["progress"] > _SHORT
-        return work["progress"] > 0 or work.total() > (0 if error.handled else _SHORT)
+            return complaint if work["progress"] > _SHORT else error
+        if not work.total():
+            return error
+        return (
+            complaint
+            if error.handled or work["progress"] or work.total() > _SHORT
+            else _both(error, complaint)
+        )
 
     def _survived(self, failure: Failure) -> bool:
         work = self._work(failure)
         if failure.fatal:
             # Other processes print on for a while, until their launcher notices and says so.
             return work["progress"] > _LONG and not (self._exits or self._wrappers)
+        if failure.handled == "recovered" and work.total():
+            return True
         return work["progress"] > _SHORT or work.total() > (_SHORT if failure.kind == "complaint" else _LONG)
 
     def _work(self, failure: Failure, until: int | None = None) -> Counter[str]:
@@ -222,5 +245,11 @@ def shortage(failure: Failure) -> tuple[str, Part] | None:
     return next(((cause, part) for cause, part in found if cause), None)
 
 
+def _both(first: Failure, second: Failure) -> Failure:
+    """Two errors in a row, either of which may be the one that matters."""
+    parts = [*first.parts, *(replace(part, sibling=True) for part in second.parts)]
+    return replace(second, parts=parts)
+
+
 def _is_last_words(text: str) -> bool:
-    return errors.LEVELS.meaning(text) is None and errors.LAST_WORDS.matches(text)
+    return errors.LEVELS.meaning(text) is None and errors.FAULT_WORDS.matches(text)

@@ -10,15 +10,16 @@ class Signal(NamedTuple):
     meaning: str
 
 
+ABORT = Signal(6, "SIGABRT", "Aborted", "Aborted by native code")
 KILL = Signal(9, "SIGKILL", "Killed", "killed, usually for lack of memory")
 TERMINATE = Signal(15, "SIGTERM", "Terminated", "told to stop")
 SIGNALS = (
-    Signal(4, "SIGILL", "Illegal instruction", "code that was built for another processor"),
-    Signal(6, "SIGABRT", "Aborted", "aborted by native code"),
-    Signal(7, "SIGBUS", "Bus error", "a bus error, often from lack of shared memory"),
-    Signal(8, "SIGFPE", "Floating point exception", "an arithmetic fault in native code"),
+    Signal(4, "SIGILL", "Illegal instruction", "Illegal instruction, from code built for another CPU"),
+    ABORT,
+    Signal(7, "SIGBUS", "Bus error", "Bus error, often from lack of shared memory"),
+    Signal(8, "SIGFPE", "Floating point exception", "Floating point exception in native code"),
     KILL,
-    Signal(11, "SIGSEGV", "Segmentation fault", "a segmentation fault in native code"),
+    Signal(11, "SIGSEGV", "Segmentation fault", "Segmentation fault in native code"),
     TERMINATE,
 )
 # A shell gives 128 + n. Python gives -n, which becomes 256 - n when a launcher exits with it.
