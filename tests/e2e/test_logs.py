@@ -5,7 +5,7 @@ import pytest
 from runbell.adapters.log_cursor import LogCursor
 from runbell.emulator import Outcome
 from tests.support.bodies import BODIES
-from tests.support.failure_logs import exited, traceback
+from tests.support.failure_logs import GLOO, exited, traceback
 
 
 class Follower:
@@ -126,3 +126,14 @@ def test_a_failed_batch_job_spends_no_read_and_claims_nothing_of_its_log(rig):
     rig.tick(3)
     assert (rig.ending(), rig.emulator.calls["logs"]) == (("failed", "user_code"), 0)
     assert "logged no reason" not in rig.job()["message"]
+
+
+def test_a_pods_own_error_is_not_crowded_out_by_the_leaders_lost_connection(rig):
+    rig.configure(submarine_url=rig.emulator.url)
+    rig.emulator.script(Outcome("failed", running=30, logs=["waiting"] * 400))
+    name = rig.submit(job=BODIES["submarine"])["remote_name"]
+    for pod, error in (("worker-1", "KeyError: 1"), ("master-0", GLOO)):
+        for text in traceback(error):
+            rig.emulator.log(name, text, pod)
+    rig.tick(2)
+    assert (rig.job()["cause"], rig.job()["message"]) == ("user_code", "KeyError: 1")

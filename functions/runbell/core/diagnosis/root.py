@@ -114,8 +114,9 @@ class _Judge:
     def finding(self) -> Finding:
         signals = [(signal, index) for index, signal in self._exits if signal and signal is not TERMINATE]
         reported, where = signals[0] if signals else (None, None)
-        best = next(self._candidates(self._container_signal or reported), None)
-        return Finding(self._reading, *(best or ("none", None)), reported, where)
+        for standing, failure in self._candidates(self._container_signal or reported):
+            return Finding(self._reading, standing, failure, reported, where)
+        return Finding(self._reading, signal=reported, signal_index=where)
 
     def _candidates(self, signal: Signal | None) -> Iterator[tuple[Standing, Failure]]:
         """The best comes first."""
