@@ -27,7 +27,7 @@ CAUSES = Table(
     Rule(r"^INTERNAL\.?$", "INTERNAL", "internal"),
     Rule(r"[Mm]issing (?:\S{1,99} ){0,2}permission", "It is missing the permission a.b", "permission"),
     Rule(r"[Pp]ermission (?:\S{1,200} )?denied", "Permission 'a.b.create' denied on resource", "permission"),
-    Rule(r"IAM permission\(s\)", "It does not have `[a.b]` IAM permission(s) to the bucket", "permission"),
+    Rule(r"IAM permission\(s\)", "Grant the required IAM permission(s) to the account.", "permission"),
     Rule(r"(?:should|must) be granted", "The agent should be granted access to the image", "permission"),
     Rule(r"(?:not|n't) have (?:\S{1,99} ){0,3}(?:access|permission)", "It doesn't have access", "permission"),
     Rule(r"[Aa]ccess denied", "Access denied.", "permission"),
