@@ -65,8 +65,8 @@ resource "google_project_iam_custom_role" "jobs" {
       "aiplatform.contexts.update",
       "aiplatform.metadataStores.create",
       "aiplatform.metadataStores.get",
-      "logging.logEntries.list",
     ],
+    contains(keys(local.log_buckets), each.key) ? [] : ["logging.logEntries.list"],
   )
 
   depends_on = [google_project_service.api]

@@ -20,6 +20,7 @@ locals {
     RUNBELL_OTHER_PROJECTS   = join(",", setsubtract(var.other_projects, [var.project]))
     RUNBELL_SERVICE_ACCOUNTS = join(",", var.trainer_accounts)
     RUNBELL_STAGING_BUCKET   = var.staging_bucket
+    RUNBELL_LOG_VIEWS        = join(",", local.log_view_names)
     RUNBELL_SUBMARINE_URL    = var.submarine_url
     RUNBELL_CALL_TIMEOUT     = "${var.call_timeout_seconds}s"
     RUNBELL_RETENTION        = "${var.retention_days}d"
@@ -106,6 +107,7 @@ resource "google_cloudfunctions2_function" "each" {
   depends_on = [
     google_firestore_index.jobs_by_tag,
     google_artifact_registry_repository_iam_member.build,
+    google_logging_log_view_iam_member.reader,
     google_project_iam_member.build_logs,
     google_project_iam_member.build_source,
     google_project_iam_member.firestore,

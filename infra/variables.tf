@@ -157,6 +157,12 @@ variable "retention_days" {
   }
 }
 
+variable "narrow_log_access" {
+  description = "The functions read only jobs' logs, through log views. False lets them read each project's logs."
+  type        = bool
+  default     = true
+}
+
 variable "max_instances" {
   description = "The most instances of a function, by its name. The defaults fit a new project's Cloud Run quota."
   type        = map(number)

@@ -23,7 +23,15 @@ from scripts.deployment import Deployment, Stop
 T = TypeVar("T")
 
 # Those that this script or a plan calls. The module turns on the rest.
-FIRST_APIS = ("cloudresourcemanager", "firestore", "iam", "secretmanager", "serviceusage", "storage")
+FIRST_APIS = (
+    "cloudresourcemanager",
+    "firestore",
+    "iam",
+    "logging",
+    "secretmanager",
+    "serviceusage",
+    "storage",
+)
 SECRETS = ("channels", "heartbeat-url", "submarine-token")
 # A region's first functions race to make Google's source bucket, and all but one fail. This one goes ahead.
 FIRST_FUNCTION = 'google_cloudfunctions2_function.each["api"]'

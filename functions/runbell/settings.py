@@ -136,6 +136,7 @@ class Settings(BaseSettings):
     service_accounts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
     deployment: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,62}$")] = "runbell"
     staging_bucket: Annotated[str, AfterValidator(_buckets)] | None = None
+    log_views: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
     call_timeout: Duration = 30.0
     settle: Duration = 120.0
     retention: Duration = 90 * 86400.0

@@ -91,7 +91,7 @@ def _vertex(settings: Settings, access: "GoogleAccess", clock: Clock, on_refusal
 def _cloud_logs(settings: Settings, access: "GoogleAccess", clock: Clock) -> Logs:
     from runbell.adapters.cloud_logging import CloudLogs
 
-    return CloudLogs(access, settings.call_timeout, clock)
+    return CloudLogs(access, settings.call_timeout, clock, settings.log_views)
 
 
 def _submarine(settings: Settings, store: Store, clock: Clock) -> "SubmarineBackend":

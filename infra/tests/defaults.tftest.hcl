@@ -3,6 +3,10 @@ mock_provider "google" {
     defaults = { number = "123456789012" }
   }
 
+  mock_data "google_logging_sink" {
+    defaults = { destination = "logging.googleapis.com/projects/acme-ml/locations/eu/buckets/_Default" }
+  }
+
   mock_resource "google_service_account" {
     defaults = {
       name   = "projects/acme-ml/serviceAccounts/someone@acme-ml.iam.gserviceaccount.com"
@@ -77,6 +81,19 @@ run "two_staging_buckets_for_one_region_are_refused" {
   }
 
   expect_failures = [var.staging_bucket]
+}
+
+run "logs_can_be_read_without_views" {
+  command = plan
+
+  variables {
+    narrow_log_access = false
+  }
+
+  assert {
+    condition     = length(google_logging_log_view.each) == 0 && contains(google_project_iam_custom_role.jobs["acme-ml"].permissions, "logging.logEntries.list")
+    error_message = "With no views, the role must let the functions read logs."
+  }
 }
 
 run "an_existing_database_is_used" {

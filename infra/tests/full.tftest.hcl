@@ -5,6 +5,10 @@ mock_provider "google" {
     defaults = { number = "123456789012" }
   }
 
+  mock_data "google_logging_sink" {
+    defaults = { destination = "logging.googleapis.com/projects/acme-ml/locations/eu/buckets/_Default" }
+  }
+
   mock_resource "google_service_account" {
     defaults = {
       name   = "projects/acme-ml/serviceAccounts/someone@acme-ml.iam.gserviceaccount.com"

@@ -12,6 +12,7 @@ import pytest
 from runbell.adapters import vertex_jobs
 from runbell.core.routing import SHORT_NAMES
 from runbell.core.staging import staging_bucket
+from runbell.core.view import log_resource
 from runbell.emulator import enums, logs
 from runbell.handlers import notify, poll, status
 from runbell.local import common
@@ -179,4 +180,21 @@ def test_the_role_covers_each_kind_of_job_in_each_project(module, settings):
     messages = [kind.message for kind in vertex_jobs.KINDS.values()]
     needed = {f"aiplatform.{name[0].lower()}{name[1:]}s.{verb}" for name in messages for verb in verbs}
     for project in (settings.project, *settings.other_projects):
-        assert needed | {"logging.logEntries.list"} <= set(roles[project])
+        assert needed <= set(roles[project])
+
+
+def test_logs_are_read_through_views_unless_a_project_keeps_them_elsewhere(module, settings):
+    # In the mock, both projects' logs go to a bucket in acme-ml.
+    roles = module.all("google_project_iam_custom_role")
+    assert [it["project"] for it in roles if "logging.logEntries.list" in it["permissions"]] == ["acme-lab"]
+
+    path = "{parent}/locations/{location}/buckets/{bucket}/views/{name}".format_map
+    views = {path(it): it["filter"] for it in module.all("google_logging_log_view")}
+    start = "projects/acme-ml/locations/eu/buckets/_Default/views/bell"
+    assert views == {
+        f"{start}-jobs": f'resource.type = "{log_resource("custom")[0]}"',
+        f"{start}-pipelines": f'resource.type = "{log_resource("pipeline")[0]}"',
+    }
+    assert set(settings.log_views) == set(views)
+    granted = [path(it) for it in module.all("google_logging_log_view_iam_member")]
+    assert sorted(granted) == sorted([*views] * 3)

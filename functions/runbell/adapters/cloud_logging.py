@@ -28,8 +28,9 @@ Entry = dict[str, Any]
 
 
 class CloudLogs:
-    def __init__(self, access: GoogleAccess, timeout: float, clock: Clock) -> None:
+    def __init__(self, access: GoogleAccess, timeout: float, clock: Clock, views: Sequence[str] = ()) -> None:
         self._access, self._timeout, self._clock = access, timeout, clock
+        self._views = views
         self._allowance = Allowance()
 
     def read(self, source: LogSource, cursor: str, replica: str | None) -> LogPage:
@@ -107,8 +108,9 @@ class CloudLogs:
         take, now = self._allowance.take, self._clock()
         if not (take(f"{project}/{use}", now, _SHARES[use]) and take(project, now, _ALL)):
             raise Throttled(f"{_SERVICE} allows 60 reads a minute in {project}. Try again shortly.")
+        views = [view for view in self._views if view.startswith(f"projects/{project}/")]
         body = {
-            "resourceNames": [f"projects/{project}"],
+            "resourceNames": views or [f"projects/{project}"],
             "filter": " AND ".join(terms),
             "orderBy": f"timestamp {order}",
             "pageSize": size,

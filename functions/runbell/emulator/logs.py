@@ -133,6 +133,11 @@ def _project(request: Request) -> str:
     match _body(request).get("resourceNames"):
         case [str(name)] if re.fullmatch(r"projects/[\w.:-]+", name):
             return name.removeprefix("projects/")
+        case [*names]:  # Log views of one project. Here each shows all of the project's logs.
+            view = r"projects/([\w.:-]+)/locations/[\w-]+/buckets/[\w.-]+/views/[\w.-]+"
+            projects = {found[1] if (found := re.fullmatch(view, str(name))) else "" for name in names}
+            if len(projects) == 1 and all(projects):
+                return projects.pop()
     raise invalid_field("resource_names", 'Must name one project, as ["projects/PROJECT"].')
 
 
