@@ -25,7 +25,7 @@ def ticks(rounds="5"):
     import runbell.web.entry  # noqa: F401 - The function holds this in memory too.
     from benchmarks.counting import CountingStore
     from runbell import wiring
-    from runbell.handlers import poll
+    from runbell.handlers.tick import poll
     from runbell.settings import load_settings
 
     services = wiring.build(load_settings())

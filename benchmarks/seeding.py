@@ -3,13 +3,14 @@
 from datetime import UTC, datetime
 
 from runbell import formats
-from runbell.adapters.firestore import FirestoreStore
-from runbell.core import lifecycle
-from runbell.core import observations as o
-from runbell.core.remote import Remote
-from runbell.core.request import DEPLOYMENT_LABEL, JOB_LABEL, TOKEN_LABEL
-from runbell.handlers import records, submit
-from runbell.handlers.spec import Spec
+from runbell.adapters.google.firestore import FirestoreStore
+from runbell.core.job.remote import Remote
+from runbell.core.job.request import DEPLOYMENT_LABEL, JOB_LABEL, TOKEN_LABEL
+from runbell.core.lifecycle import decisions
+from runbell.core.lifecycle import observations as o
+from runbell.handlers.jobs import submit
+from runbell.handlers.records import job_records
+from runbell.handlers.records.stored_request import Spec
 
 JOB = {
     "image": "us-docker.pkg.dev/acme/ml/train:7",
@@ -41,12 +42,12 @@ def seed(services, add, count, *, prefix="job", finished=False, output=False, **
                 update={"output": f"gs://out/{job_id}" if output else None}
             )
             record = template.model_copy(update={"id": job_id, "created_at": now, "placements": (placement,)})
-            record = lifecycle.begin(record, now, timing)
+            record = decisions.begin(record, now, timing)
             phases = ["queued", "running", "succeeded"][: 2 + finished]
             seen = [o.Seen(Remote(name, phase, now, token=token), o.Evidence()) for phase in phases]
             for observation in [o.Claiming(token), *seen, o.Published(frozenset(range(9)))]:
-                record = lifecycle.decide(record, observation, now, timing).job
-            rows[job_id] = records.job_row(services, record, spec)
+                record = decisions.decide(record, observation, now, timing).job
+            rows[job_id] = job_records.job_row(services, record, spec)
         _write(services.store, rows)
         names += made
     return names

@@ -8,8 +8,8 @@ from google.api_core.exceptions import DeadlineExceeded
 from google.pubsub_v1 import SubscriberClient
 from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransport
 
-from runbell.adapters.google_grpc import Connection, unavailable_on_error
-from runbell.adapters.pubsub import PubSubBus
+from runbell.adapters.google.connection import Connection, unavailable_on_error
+from runbell.adapters.google.pubsub import PubSubBus
 from runbell.ports import Message, Topic, Unavailable
 
 ADDED = "CloudPubSubDeadLetter"

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
+from runbell.core.job.remote import LogLine, Remote, Scope
+from runbell.core.job.request import Body, Experiment, RunNames
+from runbell.core.metrics.series import Point
 from runbell.core.model import Instant
-from runbell.core.remote import LogLine, Remote, Scope
-from runbell.core.request import Body, Experiment, RunNames
-from runbell.core.series import Point
 
 
 class Unavailable(Exception):

@@ -18,9 +18,9 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
+from runbell.core.alerts.routing import DEFAULT_EVENTS, SHORT_NAMES
 from runbell.core.duration import parse_duration
 from runbell.core.errors import InvalidInput
-from runbell.core.routing import DEFAULT_EVENTS, SHORT_NAMES
 from runbell.core.staging import staging_buckets
 
 _CHANNEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")

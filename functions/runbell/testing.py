@@ -16,12 +16,12 @@ from typing import Any
 import pytest
 
 from runbell import formats, ports
-from runbell.adapters.vertex_calls import sdk
+from runbell.adapters.vertex.calls import sdk
 from runbell.client import Client
 from runbell.core.duration import parse_duration
 from runbell.emulator import Fault, Outcome
-from runbell.emulator.endings import PREEMPTED_TEXT
-from runbell.handlers import poll
+from runbell.emulator.world.endings import PREEMPTED_TEXT
+from runbell.handlers.tick import poll
 from runbell.local import common
 from runbell.local.http import serving
 from runbell.local.processes import listen

@@ -12,18 +12,18 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast, get_args
 
-from runbell.core.observations import Timing
-from runbell.core.remote import Scope
-from runbell.core.request import Kind
-from runbell.handlers import status
+from runbell.core.job.remote import Scope
+from runbell.core.job.request import Kind
+from runbell.core.lifecycle.observations import Timing
+from runbell.handlers.health import status
 from runbell.handlers.services import Services
 from runbell.ports import Backend, Bus, Channel, Clock, Experiments, Logs, Metrics, Store, Throttled
 from runbell.settings import ChannelSettings, Settings
 
 if TYPE_CHECKING:
-    from runbell.adapters.google_auth import GoogleAccess
-    from runbell.adapters.submarine import SubmarineBackend
-    from runbell.adapters.vertex_lists import OnRefusal
+    from runbell.adapters.google.access import GoogleAccess
+    from runbell.adapters.submarine.backend import SubmarineBackend
+    from runbell.adapters.vertex.lists import OnRefusal
 
 T = TypeVar("T")
 SCALE_OUT_AT = 3000
@@ -39,7 +39,7 @@ def build(
     tick: float = 60.0,
 ) -> Services:
     if store is None:
-        from runbell.adapters.firestore import FirestoreStore
+        from runbell.adapters.google.firestore import FirestoreStore
 
         store = FirestoreStore(settings.project, settings.deployment)
 
@@ -71,31 +71,31 @@ def build(
 
 
 def _pubsub(settings: Settings) -> Bus:
-    from runbell.adapters.pubsub import PubSubBus
+    from runbell.adapters.google.pubsub import PubSubBus
 
     return PubSubBus(settings.project, settings.deployment)
 
 
 def _access(settings: Settings) -> "GoogleAccess":
-    from runbell.adapters.google_auth import GoogleAccess
+    from runbell.adapters.google.access import GoogleAccess
 
     return GoogleAccess(settings.emulator_url)
 
 
 def _vertex(settings: Settings, access: "GoogleAccess", clock: Clock, on_refusal: "OnRefusal") -> Backend:
-    from runbell.adapters.vertex import VertexBackend
+    from runbell.adapters.vertex.backend import VertexBackend
 
     return VertexBackend(access, settings.deployment, settings.call_timeout, clock, on_refusal)
 
 
 def _cloud_logs(settings: Settings, access: "GoogleAccess", clock: Clock) -> Logs:
-    from runbell.adapters.cloud_logging import CloudLogs
+    from runbell.adapters.vertex.cloud_logging import CloudLogs
 
     return CloudLogs(access, settings.call_timeout, clock, settings.log_views)
 
 
 def _submarine(settings: Settings, store: Store, clock: Clock) -> "SubmarineBackend":
-    from runbell.adapters.submarine import SubmarineBackend
+    from runbell.adapters.submarine.backend import SubmarineBackend
 
     if settings.submarine_url is None:
         raise Throttled("RUNBELL_SUBMARINE_URL is no longer set.")
@@ -105,13 +105,13 @@ def _submarine(settings: Settings, store: Store, clock: Clock) -> "SubmarineBack
 
 
 def _tensorboard(settings: Settings, access: "GoogleAccess") -> Metrics:
-    from runbell.adapters.tensorboard import TensorBoardFiles
+    from runbell.adapters.tensorboard.storage import TensorBoardFiles
 
     return TensorBoardFiles(access, settings.call_timeout)
 
 
 def _experiments(settings: Settings, access: "GoogleAccess") -> Experiments:
-    from runbell.adapters.experiments import VertexExperiments
+    from runbell.adapters.vertex.experiments import VertexExperiments
 
     return VertexExperiments(access, settings.call_timeout)
 
@@ -124,7 +124,7 @@ def _channel(settings: Settings, channel: ChannelSettings, clock: Clock) -> Chan
 
 def _heartbeat(settings: Settings) -> None:
     if settings.heartbeat_url:
-        from runbell.adapters.secret_url import SecretUrl
+        from runbell.adapters.channels.secret_url import SecretUrl
 
         timeout = min(settings.call_timeout, _MAX_HEARTBEAT_WAIT)
         SecretUrl(settings.heartbeat_url.get_secret_value(), "RUNBELL_HEARTBEAT_URL", timeout).ping()

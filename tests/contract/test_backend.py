@@ -6,8 +6,8 @@ from typing import get_args
 import pytest
 
 from runbell.core.errors import InvalidInput
-from runbell.core.remote import Scope
-from runbell.core.request import Kind
+from runbell.core.job.remote import Scope
+from runbell.core.job.request import Kind
 from runbell.emulator import Fault, Outcome
 from runbell.ports import LogSource, Marks, Refused, Throttled, Unavailable
 from tests.support.bodies import BODIES

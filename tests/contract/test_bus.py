@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from runbell.adapters.pubsub import PubSubBus
+from runbell.adapters.google.pubsub import PubSubBus
 from runbell.adapters.sqlite import Database, SqliteBus
 from runbell.ports import Message, Unavailable
 from tests.support.network import Relay

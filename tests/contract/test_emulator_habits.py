@@ -6,8 +6,9 @@ import pytest
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import aiplatform_v1
 
-from runbell.emulator import Fault, Outcome, enums
-from runbell.emulator.control import ControlledEmulator
+from runbell.emulator import Fault, Outcome
+from runbell.emulator.services.control import ControlledEmulator
+from runbell.emulator.world import enums
 from tests.support.emulator_rest import Rest, body
 
 EARLY = "2027-01-15T08:00:00.150Z"

@@ -5,7 +5,8 @@ import pytest
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import aiplatform, aiplatform_v1
 
-from runbell.emulator import Emulator, Outcome, enums
+from runbell.emulator import Emulator, Outcome
+from runbell.emulator.world import enums
 
 JobState = aiplatform_v1.JobState
 

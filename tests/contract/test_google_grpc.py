@@ -5,8 +5,8 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud.firestore_v1.services.firestore.transports import FirestoreGrpcTransport
 from google.pubsub_v1.services.publisher.transports import PublisherGrpcTransport
 
-from runbell.adapters.firestore import FirestoreStore
-from runbell.adapters.pubsub import PubSubBus
+from runbell.adapters.google.firestore import FirestoreStore
+from runbell.adapters.google.pubsub import PubSubBus
 from runbell.ports import Message
 
 

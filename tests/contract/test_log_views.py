@@ -2,9 +2,9 @@
 
 import pytest
 
-from runbell.adapters.cloud_logging import CloudLogs
-from runbell.adapters.google_auth import GoogleAccess
-from runbell.core.remote import Scope
+from runbell.adapters.google.access import GoogleAccess
+from runbell.adapters.vertex.cloud_logging import CloudLogs
+from runbell.core.job.remote import Scope
 from runbell.ports import LogSource
 
 VIEWS = [f"projects/acme-ml/locations/eu/buckets/_Default/views/{name}" for name in ("jobs", "pipelines")]

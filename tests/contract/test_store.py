@@ -10,7 +10,7 @@ import pytest
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import firestore
 
-from runbell.adapters.firestore import FirestoreStore
+from runbell.adapters.google.firestore import FirestoreStore
 from runbell.adapters.sqlite import Database, SqliteStore
 from runbell.ports import MAX_BLOB_BYTES, Row, Stale, Unavailable
 from tests.support.network import Relay

@@ -18,8 +18,8 @@ from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary import Writer
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from runbell.adapters import event_files, tensorboard
-from runbell.adapters.google_auth import GoogleAccess
+from runbell.adapters.google.access import GoogleAccess
+from runbell.adapters.tensorboard import event_files, storage
 from runbell.emulator import Emulator, Fault
 from runbell.ports import Throttled, Unavailable
 
@@ -30,7 +30,7 @@ FILE = "events.out.tfevents.1.host"
 class Folder:
     def __init__(self, emulator):
         self.emulator = emulator
-        self.reader = tensorboard.TensorBoardFiles(GoogleAccess(emulator.url), timeout=30)
+        self.reader = storage.TensorBoardFiles(GoogleAccess(emulator.url), timeout=30)
         self.path = emulator.data_dir / "storage" / LOGS.removeprefix("gs://")
         self.offsets = {}
 
@@ -172,7 +172,7 @@ def test_large_records_are_passed_over_without_being_downloaded(logs):
 def test_one_read_is_bounded(logs):
     logs.append(record(0, summary=text_pb("text", "x" * 50_000)) * 100 + loss(1))
     _, offset = logs.reader.read(LOGS, logs.reader.files(LOGS)[0], 0)
-    assert 0 < offset <= logs.downloaded <= tensorboard.MAX_BYTES
+    assert 0 < offset <= logs.downloaded <= storage.MAX_BYTES
     assert logs.new() == losses(1)
 
 
@@ -227,9 +227,7 @@ def test_a_file_that_shrinks_or_goes_after_the_listing_has_nothing_new(logs):
 def test_a_fault_is_reported_and_not_retried(logs, fault, error, text):
     logs.append(loss(1))
     [file] = logs.reader.files(LOGS)
-    reader = tensorboard.TensorBoardFiles(
-        GoogleAccess(logs.emulator.url), timeout=0.3 if "hang" in fault else 5
-    )
+    reader = storage.TensorBoardFiles(GoogleAccess(logs.emulator.url), timeout=0.3 if "hang" in fault else 5)
     for call in (lambda: reader.files(LOGS), lambda: reader.read(LOGS, file, 0)):
         logs.emulator.fail(Fault("storage", **fault))
         with pytest.raises(error, match=text):

@@ -2,11 +2,11 @@
 
 import pytest
 
-from runbell.adapters import vertex_lists
-from runbell.adapters.google_auth import GoogleAccess
-from runbell.adapters.vertex import VertexBackend
-from runbell.core.remote import FailedTask, Scope
-from runbell.core.view import rfc3339
+from runbell.adapters.google.access import GoogleAccess
+from runbell.adapters.vertex import lists
+from runbell.adapters.vertex.backend import VertexBackend
+from runbell.core.job.remote import FailedTask, Scope
+from runbell.core.job.view import rfc3339
 from runbell.local.stepped import START, ManualClock
 from runbell.ports import ListCutShort, Marks, Refused, Throttled, Unavailable
 from tests.support.bodies import BODIES
@@ -215,7 +215,7 @@ def test_a_search_that_was_cut_short_never_says_that_there_is_no_such_job(server
     server.on(LIST, endless([job(1, "early")]))
     with pytest.raises(ListCutShort):
         server.backend.find(CUSTOM, "late")
-    assert len(server.seen) == vertex_lists.SPARE_PAGES
+    assert len(server.seen) == lists.SPARE_PAGES
     assert tokens(server.backend.find(CUSTOM, "early")) == ["early"]
 
 

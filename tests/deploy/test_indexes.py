@@ -7,7 +7,7 @@ import pytest
 from google.cloud.firestore_v1.services.firestore import FirestoreClient
 from google.cloud.firestore_v1.types import RunAggregationQueryRequest, RunQueryRequest, StructuredQuery
 
-from runbell.adapters import firestore
+from runbell.adapters.google import firestore
 from runbell.ports import Collection, Row, Store
 
 ROW = Row("{}", 1, scope="custom/p/l", tags=["t"], order="1", expires_at=1.0, blob=b"b")

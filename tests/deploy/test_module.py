@@ -9,12 +9,15 @@ from typing import get_args
 
 import pytest
 
-from runbell.adapters import vertex_jobs
-from runbell.core.routing import SHORT_NAMES
+from runbell.adapters.vertex import resources
+from runbell.core.alerts.routing import SHORT_NAMES
+from runbell.core.job.view import log_resource
 from runbell.core.staging import staging_bucket
-from runbell.core.view import log_resource
-from runbell.emulator import enums, logs
-from runbell.handlers import notify, poll, status
+from runbell.emulator.services import logs
+from runbell.emulator.world import enums
+from runbell.handlers.alerts import notify
+from runbell.handlers.health import status
+from runbell.handlers.tick import poll
 from runbell.local import common
 from runbell.ports import Topic
 from runbell.settings import Settings, load_settings
@@ -177,7 +180,7 @@ def test_the_role_covers_each_kind_of_job_in_each_project(module, settings):
     roles = {role["project"]: role["permissions"] for role in module.all("google_project_iam_custom_role")}
     verbs = ("create", "get", "list", "cancel")
     # A kind's message is CustomJob, and its permissions are on customJobs.
-    messages = [kind.message for kind in vertex_jobs.KINDS.values()]
+    messages = [kind.message for kind in resources.KINDS.values()]
     needed = {f"aiplatform.{name[0].lower()}{name[1:]}s.{verb}" for name in messages for verb in verbs}
     for project in (settings.project, *settings.other_projects):
         assert needed <= set(roles[project])

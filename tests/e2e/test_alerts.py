@@ -12,7 +12,7 @@ import apprise
 import pytest
 
 from runbell.core.errors import NotFound
-from runbell.handlers import notify
+from runbell.handlers.alerts import notify
 from runbell.ports import Unavailable
 from tests.support.chat import KINDS, TOKEN, Chat, Mailbox, text_objects
 from tests.support.scripted_server import HANG_UP, Reply

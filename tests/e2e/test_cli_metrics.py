@@ -11,7 +11,7 @@ import pytest
 import tensorboardX
 
 import runbell
-from runbell.cli import charts, views
+from runbell.cli.display import charts, views
 from runbell.local.embedded import Embedded
 from tests.support.command import Command
 from tests.support.scripted_server import Reply, ScriptedServer, busy, job, log_page

@@ -12,9 +12,9 @@ import requests
 import yaml
 
 from runbell.emulator import Fault, Outcome
-from runbell.handlers import overview, records
+from runbell.handlers.records import job_records
 from runbell.local.cluster import Cluster
-from runbell.web.dashboard import charts
+from runbell.web.dashboard import charts, overview
 from tests.support.command import Command, read_until
 from tests.support.dashboard import start, write_curves
 from tests.support.job_kinds import TUNING
@@ -40,7 +40,7 @@ def troubled(rig):
 def store_jobs(rig, numbers, **changes):
     for number in numbers:
         job = record(id=f"job-{number}", created_at=NOW + number, **changes)
-        rig.store.put("jobs", job.id, records.job_row(rig.services, job))
+        rig.store.put("jobs", job.id, job_records.job_row(rig.services, job))
 
 
 def test_a_stuck_job_needs_attention_until_it_starts(rig):

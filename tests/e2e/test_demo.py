@@ -1,8 +1,8 @@
 import dataclasses
 import re
 
-from runbell.cli import demo as player
-from runbell.local import demo
+from runbell.cli.display import demo as player
+from runbell.local.demo import scenes
 from tests.support.command import Command
 
 
@@ -36,8 +36,8 @@ def test_the_demo_shows_each_ending_whatever_the_users_settings_and_leaves_nothi
 
 
 def test_the_demo_fails_when_a_job_ends_otherwise(monkeypatch, capsys):
-    crashing = dataclasses.replace(demo.SCENES[0], request={"image": "local", "command": ["false"]})
-    monkeypatch.setattr(demo, "SCENES", [crashing])
+    crashing = dataclasses.replace(scenes.SCENES[0], request={"image": "local", "command": ["false"]})
+    monkeypatch.setattr(scenes, "SCENES", [crashing])
     monkeypatch.setattr(player, "Signals", lambda: None)  # The test runner keeps its own handlers.
     assert player.show_demo() == 1
     assert "Expected the job to succeed" in capsys.readouterr().err

@@ -11,7 +11,7 @@ import pytest
 import typer
 
 from runbell import cli, formats
-from runbell.core.request import FAILURE_CAUSES
+from runbell.core.job.request import FAILURE_CAUSES
 from runbell.settings import Settings
 from scripts.state_diagram import diagram
 from tests.support.command import Command

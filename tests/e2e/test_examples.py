@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import runbell
-from runbell.adapters.firestore import FirestoreStore
+from runbell.adapters.google.firestore import FirestoreStore
 from runbell.local.cluster import Cluster
 from runbell.local.embedded import Embedded
 from runbell.ports import Row

@@ -2,10 +2,11 @@ import math
 
 import pytest
 
-from runbell.core.observations import Seen
+from runbell.core.lifecycle.observations import Seen
 from runbell.emulator import Fault, Outcome
-from runbell.handlers import poll, records
-from runbell.handlers.advance import advance
+from runbell.handlers.jobs.advance import advance
+from runbell.handlers.records import job_records
+from runbell.handlers.tick import poll
 from runbell.ports import Row
 from tests.support.rig import JOB
 
@@ -211,7 +212,7 @@ def test_a_tick_with_no_store_is_not_a_good_one(rig):
 def test_a_stale_sight_with_no_error_text_does_not_decide_the_cause(rig):
     rig.emulator.script(Outcome("preempted", error_delay=50))
     name = rig.submit()["remote_name"]
-    entry = records.require(rig.services, "one")
+    entry = job_records.require(rig.services, "one")
     early = rig.services.backends["custom"].get(entry.job.scope, name)
     assert (early.phase, early.error) == ("failed", "")
     rig.clock.now += 200  # The process that fetched it has stalled.

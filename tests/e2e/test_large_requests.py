@@ -9,7 +9,7 @@ import pytest
 from flask import Request
 
 import runbell
-from runbell.adapters.firestore import FirestoreStore
+from runbell.adapters.google.firestore import FirestoreStore
 from runbell.emulator import Outcome
 from runbell.local.embedded import Embedded
 from runbell.web import push

@@ -3,7 +3,7 @@
 import pytest
 
 from runbell.emulator import Fault, Outcome
-from runbell.handlers import scope_pass
+from runbell.handlers.tick import scope_pass
 from runbell.ports import Throttled, Unavailable
 
 FOREVER = Outcome("never", logs=[])

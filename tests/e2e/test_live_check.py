@@ -17,9 +17,9 @@ from runbell.cli.live.assumptions import ASSUMPTIONS, judge
 from runbell.cli.live.command import run
 from runbell.cli.live.job import READ_MASK, CheckJob
 from runbell.cli.live.probe import Pace, Probe
-from runbell.core.remote import Scope
+from runbell.core.job.remote import Scope
 from runbell.emulator import Emulator, Fault, Outcome
-from runbell.emulator.errors import ApiError
+from runbell.emulator.http.errors import ApiError
 from runbell.settings import load_settings
 from tests.support.command import Command, read_until
 from tests.support.emulator_rest import Clock, body, until

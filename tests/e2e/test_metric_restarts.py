@@ -7,7 +7,8 @@ import pytest
 
 from runbell.core.ids import digest
 from runbell.emulator import Outcome
-from runbell.handlers import log_directory, records
+from runbell.handlers.jobs import log_directory
+from runbell.handlers.records import job_records
 from runbell.ports import Row
 from tests.support.event_files import Trainer, curves, log
 from tests.support.event_files import records as event_records
@@ -60,7 +61,7 @@ def test_a_dead_attempts_last_flush_does_not_end_the_next(rig):
 
 def test_a_restart_is_understood_when_both_runs_are_read_late_and_in_pieces(rig, monkeypatch):
     monkeypatch.setattr(log_directory, "MAX_READS", 0)
-    monkeypatch.setattr("runbell.adapters.tensorboard.MAX_BYTES", 200)
+    monkeypatch.setattr("runbell.adapters.tensorboard.storage.MAX_BYTES", 200)
     start(rig)
     Trainer(rig).report(*range(20, 0, -1))
     rig.clock.now += 60
@@ -87,7 +88,7 @@ def test_curves_of_the_first_release_are_read_again_under_their_real_names(rig):
         "offsets": {digest("gs://out/one/logs/validation/events.out.tfevents.1"): len(data)},
         "series": {"***": {"points": [[n, n + 1, 1] for n in range(4)], "step": 3, "attempt": 1}},
     }
-    nonce = records.require(rig.services, "one").job.nonce
+    nonce = job_records.require(rig.services, "one").job.nonce
     rig.store.put("attachments", f"metrics-one-{nonce}", Row(json.dumps(old), 1))
     rig.tick(2)
     assert (rig.ending(), curves(rig)) == (("stopped", "plateau"), {"val_loss": [1, 2, 3, 4]})

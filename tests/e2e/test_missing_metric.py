@@ -2,7 +2,7 @@
 
 import pytest
 
-from runbell.core.series import MAX_SERIES
+from runbell.core.metrics.series import MAX_SERIES
 from runbell.emulator import Outcome
 from tests.support.event_files import Trainer, curves, log, metric_warnings, records
 from tests.support.rig import JOB

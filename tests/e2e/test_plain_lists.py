@@ -2,7 +2,7 @@
 
 import pytest
 
-from runbell.adapters import vertex_lists
+from runbell.adapters.vertex import lists
 from runbell.emulator import Fault, Outcome
 from tests.support.bodies import BODIES
 
@@ -58,7 +58,7 @@ def test_the_plainer_list_is_kept_for_a_while_and_the_better_one_comes_back(rig)
         rig.tick(5, every=120)
         assert "read mask" in health(rig)
     rig.emulator.refuse_read_masks = False
-    rig.tick(every=vertex_lists.FALLBACK_FOR)
+    rig.tick(every=lists.FALLBACK_FOR)
     assert health(rig) == ""
 
 
@@ -73,8 +73,8 @@ def test_finished_jobs_add_nothing_to_the_cost_of_a_refused_filter(rig):
 
 
 def test_a_list_that_is_given_up_loses_no_job_and_shows_in_health(rig, monkeypatch):
-    monkeypatch.setattr(vertex_lists, "PAGE_SIZE", 2)
-    monkeypatch.setattr(vertex_lists, "SPARE_PAGES", 2)
+    monkeypatch.setattr(lists, "PAGE_SIZE", 2)
+    monkeypatch.setattr(lists, "SPARE_PAGES", 2)
     rig.emulator.script(Outcome(running=400))
     rig.submit()
     for _ in range(6):
@@ -89,8 +89,8 @@ def test_a_list_that_is_given_up_loses_no_job_and_shows_in_health(rig, monkeypat
 
 
 def test_a_watch_catches_up_on_what_a_list_that_was_given_up_left_out(rig, monkeypatch):
-    monkeypatch.setattr(vertex_lists, "PAGE_SIZE", 2)
-    monkeypatch.setattr(vertex_lists, "SPARE_PAGES", 2)
+    monkeypatch.setattr(lists, "PAGE_SIZE", 2)
+    monkeypatch.setattr(lists, "SPARE_PAGES", 2)
     rig.http.put("/v1/watches/all", json={"kinds": ["custom"]})
     theirs(rig, "failed")
     for _ in range(6):
@@ -99,7 +99,7 @@ def test_a_watch_catches_up_on_what_a_list_that_was_given_up_left_out(rig, monke
     rig.tick(every=600)
     assert rig.events(".failed") == [] and "missed by a watch" in health(rig)
     rig.emulator.refuse_compound_filters = False
-    rig.tick(every=vertex_lists.FALLBACK_FOR)
+    rig.tick(every=lists.FALLBACK_FOR)
     assert len(rig.events(".failed")) == 1
 
 

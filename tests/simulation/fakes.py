@@ -5,8 +5,8 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from runbell.core.remote import LogLine, Remote, Scope
-from runbell.core.view import rfc3339
+from runbell.core.job.remote import LogLine, Remote, Scope
+from runbell.core.job.view import rfc3339
 from runbell.ports import Refused, Throttled, TryLater, Unavailable
 
 SECRET = "hunter2-hunter2"

@@ -4,7 +4,7 @@ import json
 import math
 from collections import Counter, defaultdict
 
-from runbell.core.job import TERMINAL, Job
+from runbell.core.job.record import TERMINAL, Job
 from runbell.core.schedule import Schedule
 from tests.simulation.fakes import SECRET
 

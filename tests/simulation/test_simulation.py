@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from runbell.handlers import records
+from runbell.handlers.records import job_records
 from tests.simulation.world import World
 
 BATCH = 50
@@ -40,12 +40,12 @@ def no_compare_and_swap(world, patch):
     )
 
 
-def no_outbox(world, patch, job_row=records.job_row):
+def no_outbox(world, patch, job_row=job_records.job_row):
     def without_events(services, job, blob=None):
         row = job_row(services, job.model_copy(update={"outbox": ()}), blob)
         return dataclasses.replace(row, scope=str(job.scope) if job.open else None)
 
-    patch.setattr(records, "job_row", without_events)
+    patch.setattr(job_records, "job_row", without_events)
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,12 @@ from contextlib import contextmanager, suppress
 from runbell import formats
 from runbell.adapters.sqlite import Database, SqliteStore
 from runbell.core.errors import UserError
-from runbell.core.observations import Timing
-from runbell.core.remote import Scope
-from runbell.handlers import jobs, poll, schedules, watches
+from runbell.core.job.remote import Scope
+from runbell.core.lifecycle.observations import Timing
+from runbell.handlers.jobs import controls, watches
+from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services
+from runbell.handlers.tick import poll
 from runbell.ports import Message, Row, Unavailable
 from runbell.settings import Settings
 from runbell.web import push
@@ -178,9 +180,9 @@ class World:
         job_id, what = self._any_id(), self.chance.choice(["cancel", "cancel", "update", "outage", "delete"])
         if what == "cancel":
             self.cancelled.add(job_id)
-            jobs.cancel(self.services(), job_id)
+            controls.cancel(self.services(), job_id)
         elif what == "update":
-            jobs.update(self.services(), job_id, formats.from_value({"warn": {"run": 50}}))
+            controls.update(self.services(), job_id, formats.from_value({"warn": {"run": 50}}))
         elif what == "outage":
             self.backend.down ^= {self.chance.choice([HOME, AWAY])}
         else:

@@ -1,9 +1,9 @@
 """Writing the log of a failed job, and asking what Runbell makes of it."""
 
-from runbell.core.alert import MAX_LOG_LINES
+from runbell.core.alerts.alert import MAX_LOG_LINES
 from runbell.core.diagnosis import diagnose
-from runbell.core.observations import Evidence
-from runbell.core.remote import LogLine, Remote
+from runbell.core.job.remote import LogLine, Remote
+from runbell.core.lifecycle.observations import Evidence
 from tests.support.records import NAME, running
 
 CUDA = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"

@@ -1,7 +1,7 @@
 """Records for tests of the pure rules."""
 
-from runbell.core.job import Attempt, Job
-from runbell.core.request import Placement, Policy
+from runbell.core.job.record import Attempt, Job
+from runbell.core.job.request import Placement, Policy
 
 NOW = 1_800_000_000.0
 NAME = "projects/1/locations/us-central1/customJobs/5"

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from flask import Request
 
-from runbell.handlers import poll
+from runbell.handlers.tick import poll
 from runbell.local.stepped import Stepped
 from runbell.ports import Unavailable
 from runbell.web import push

@@ -1,9 +1,9 @@
 import pytest
 
 from runbell.core.diagnosis import refusal_cause
+from runbell.core.job.remote import FailedTask, LogLine
+from runbell.core.job.request import Placement
 from runbell.core.masking import mask, secrets_in
-from runbell.core.remote import FailedTask, LogLine
-from runbell.core.request import Placement
 from tests.support.failure_logs import CUDA, ending, exited, traceback
 from tests.support.records import running
 

@@ -5,13 +5,14 @@ from re import _parser
 
 import pytest
 
-from runbell.core.diagnosis import error_rules, noise_rules, vertex
+from runbell.adapters.vertex import error_text
+from runbell.core.diagnosis import error_rules, noise_rules
 from runbell.core.diagnosis.table import Table
 from tests.support.failure_logs import ending, exited, traceback
 
 RULES = [
     (table, rule)
-    for module in (error_rules, noise_rules, vertex)
+    for module in (error_rules, noise_rules, error_text)
     for table in vars(module).values()
     if isinstance(table, Table)
     for rule in table.rules

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from runbell.core.errors import InvalidInput
-from runbell.core.request import EarlyStopping, Experiment, Thresholds
+from runbell.core.job.request import EarlyStopping, Experiment, Thresholds
 from runbell.formats import fingerprint, given_id, given_name, read_policy_change, with_id
 from tests.support.job_files import container, document, read, refusal, spec
 

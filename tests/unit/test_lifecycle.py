@@ -5,14 +5,14 @@ from typing import get_args
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runbell.core import event
-from runbell.core import observations as o
-from runbell.core.draft import MAX_HISTORY, MAX_OUTBOX_BYTES
 from runbell.core.errors import Conflict
-from runbell.core.job import Ending, Job, State
-from runbell.core.lifecycle import begin, decide
-from runbell.core.remote import Phase, Remote
-from runbell.core.request import Placement, Policy, Retry, Thresholds
+from runbell.core.job import event
+from runbell.core.job.record import Ending, Job, State
+from runbell.core.job.remote import Phase, Remote
+from runbell.core.job.request import Placement, Policy, Retry, Thresholds
+from runbell.core.lifecycle import observations as o
+from runbell.core.lifecycle.change import MAX_HISTORY, MAX_OUTBOX_BYTES
+from runbell.core.lifecycle.decisions import begin, decide
 from tests.support.records import NAME, NOW, record, running
 
 TIMING = o.Timing()

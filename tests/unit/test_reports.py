@@ -1,4 +1,4 @@
-from runbell.core.trials import best_trial
+from runbell.adapters.vertex.trials import best_trial
 from runbell.handlers.services import report
 
 

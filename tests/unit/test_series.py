@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from runbell.core.request import EarlyStopping
-from runbell.core.series import MAX_POINTS, MAX_POINTS_EACH, MAX_SERIES, Curves, Origin, Point
-from runbell.core.stopping import judge
+from runbell.core.job.request import EarlyStopping
+from runbell.core.metrics.series import MAX_POINTS, MAX_POINTS_EACH, MAX_SERIES, Curves, Origin, Point
+from runbell.core.metrics.stopping import judge
 
 
 def curves_of(values, steps=None, batch=10**9):

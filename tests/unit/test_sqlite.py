@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from runbell.adapters.sqlite import Database, SqliteBus
-from runbell.adapters.sqlite_bus import LEASE, MAX_ATTEMPTS
+from runbell.adapters.sqlite.bus import LEASE, MAX_ATTEMPTS
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import is_id
 from runbell.ports import Message

@@ -9,24 +9,24 @@ from collections.abc import Callable
 
 import typer
 
-from runbell.cli import doctor, following, jobs, local, metrics, schedules, starting, watches
+from runbell.cli.commands import doctor, jobs, local, metrics, schedules, submit, wait_and_logs, watches
 from runbell.cli.exits import guarded
 from runbell.cli.inputs import TakesJobArguments
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": local.demo,
     "serve": local.serve,
-    "validate": starting.validate,
-    "submit": starting.submit,
-    "run": starting.run,
-    "wait": following.wait,
+    "validate": submit.validate,
+    "submit": submit.submit,
+    "run": submit.run,
+    "wait": wait_and_logs.wait,
     "status": jobs.status,
     "list": jobs.list_jobs,
-    "logs": following.logs,
+    "logs": wait_and_logs.logs,
     "metrics": metrics.metrics,
     "cancel": jobs.cancel,
     "stop": jobs.stop,
-    "rerun": starting.rerun,
+    "rerun": submit.rerun,
     "update": jobs.update,
     "delete": jobs.delete,
     "doctor": doctor.doctor,
@@ -64,7 +64,7 @@ def _group(about: str, commands: dict[str, Callable[..., None]]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name, command in commands.items():
-        takes_a_job = command in (starting.validate, starting.submit, starting.run)
+        takes_a_job = command in (submit.validate, submit.submit, submit.run)
         app.command(name, cls=TakesJobArguments if takes_a_job else None)(guarded(command))
     return app
 

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec
 
 import typer
 
-from runbell.cli.text import plain
+from runbell.cli.display.text import plain
 from runbell.core.errors import UserError
 
 P = ParamSpec("P")

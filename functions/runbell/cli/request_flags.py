@@ -51,7 +51,8 @@ class RequestFlags:
 
     def read(self, after_dashes: list[str]) -> "Flags":
         """Those that are laid over a request, with the arguments that followed `--`."""
-        from runbell.formats import Flags, gcloud
+        from runbell.formats import Flags
+        from runbell.formats.vertex import gcloud
 
         args = gcloud.read_list("--args", self.args)
         if args and after_dashes:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from runbell.client.errors import Denied, NotFound, RunbellError, Transient
 from runbell.client.transport import Json, Transport
 from runbell.core.duration import format_duration
-from runbell.core.health import LATE_AFTER
+from runbell.core.tick_age import LATE_AFTER
 
 _TICKS_FIX = (
     "Check that the Cloud Scheduler job is not paused, and read the poll function's log. "

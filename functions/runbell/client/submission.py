@@ -12,9 +12,9 @@ from typing import Any
 from runbell import formats
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import derived_id
-from runbell.core.request import MAX_REQUEST_BYTES, Request
+from runbell.core.job.request import MAX_REQUEST_BYTES, Request
 from runbell.core.staging import ASSUMED
-from runbell.formats.schedule import CheckedSchedule
+from runbell.formats.request.schedule import CheckedSchedule
 
 # Enough for the reader to see that a file is too large in any encoding, without taking in all of it.
 _MOST_BYTES = 8 * MAX_REQUEST_BYTES

@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from runbell.core import event
 from runbell.core.duration import format_duration
 from runbell.core.ids import job_id
-from runbell.core.job import Job
+from runbell.core.job import event
+from runbell.core.job.record import Job
 from runbell.core.model import Instant, Model, Seconds
 from runbell.core.text import one_line
 

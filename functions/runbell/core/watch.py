@@ -3,10 +3,10 @@
 from pydantic import Field
 
 from runbell.core.ids import digest, slug
+from runbell.core.job.remote import Remote, Scope
+from runbell.core.job.request import Kind, Policy, Thresholds
+from runbell.core.job.view import remote_id
 from runbell.core.model import Instant, Model
-from runbell.core.remote import Remote, Scope
-from runbell.core.request import Kind, Policy, Thresholds
-from runbell.core.view import remote_id
 
 COLLECTIONS: dict[Kind, str] = {
     "custom": "customJobs",

@@ -1,7 +1,7 @@
 """A local stand-in for Vertex AI, Cloud Logging, Cloud Storage and Submarine. See docs/emulator.md."""
 
 from runbell.emulator.emulator import Emulator
-from runbell.emulator.faults import Fault
-from runbell.emulator.outcomes import Outcome
+from runbell.emulator.services.faults import Fault
+from runbell.emulator.world.outcomes import Outcome
 
 __all__ = ["Emulator", "Fault", "Outcome"]

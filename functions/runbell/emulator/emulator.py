@@ -10,22 +10,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from runbell.emulator import endings, enums, outcomes, wire
-from runbell.emulator.database import Database, Line
-from runbell.emulator.errors import ApiError, Json
-from runbell.emulator.faults import Fault, Faults, Quotas
-from runbell.emulator.job import PRIMARY, Step
-from runbell.emulator.kinds import VERTEX_KINDS
-from runbell.emulator.logs import Logging
-from runbell.emulator.metadata import Metadata
-from runbell.emulator.rendering import render
-from runbell.emulator.routing import Reply, Request, Route
-from runbell.emulator.server import DropConnection, Server
-from runbell.emulator.storage import Storage
-from runbell.emulator.submarine import Submarine
-from runbell.emulator.switches import Switches
-from runbell.emulator.vertex import Vertex
-from runbell.emulator.world import World
+from runbell.emulator.http import wire
+from runbell.emulator.http.errors import ApiError, Json
+from runbell.emulator.http.routing import Reply, Request, Route
+from runbell.emulator.http.server import DropConnection, Server
+from runbell.emulator.services.faults import Fault, Faults, Quotas
+from runbell.emulator.services.logs import Logging
+from runbell.emulator.services.metadata import Metadata
+from runbell.emulator.services.rendering import render
+from runbell.emulator.services.storage import Storage
+from runbell.emulator.services.submarine import Submarine
+from runbell.emulator.services.vertex import Vertex
+from runbell.emulator.world import endings, enums, outcomes
+from runbell.emulator.world.database import Database, Line
+from runbell.emulator.world.job import PRIMARY, Step
+from runbell.emulator.world.kinds import VERTEX_KINDS
+from runbell.emulator.world.state import World
+from runbell.emulator.world.switches import Switches
 
 
 class Emulator(Switches):

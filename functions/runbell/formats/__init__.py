@@ -2,14 +2,14 @@
 
 from runbell.core.duration import parse_duration
 from runbell.formats.context import Context, Flags
-from runbell.formats.document import Document, from_value, load, load_stored, substitute
-from runbell.formats.envelope import complete, fingerprint, given_id, given_name, resolve_id, with_id
-from runbell.formats.placement import placement_of
-from runbell.formats.policy import read_policy_change
-from runbell.formats.request import read_request
-from runbell.formats.schedule import read_schedule
-from runbell.formats.variables import unused_variables
-from runbell.formats.watch import read_watch
+from runbell.formats.document.reading import Document, from_value, load, load_stored, substitute
+from runbell.formats.document.variables import unused_variables
+from runbell.formats.request.envelope import complete, fingerprint, given_id, given_name, resolve_id, with_id
+from runbell.formats.request.policy import read_policy_change
+from runbell.formats.request.reading import read_request
+from runbell.formats.request.schedule import read_schedule
+from runbell.formats.request.watch import read_watch
+from runbell.formats.vertex.placement import placement_of
 
 __all__ = [
     "Context",

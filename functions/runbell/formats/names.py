@@ -4,10 +4,10 @@ import re
 import unicodedata
 
 from runbell.core.ids import is_id
-from runbell.core.request import OWN_LABELS
+from runbell.core.job.request import OWN_LABELS
 from runbell.formats.context import Context
-from runbell.formats.fields import Field
-from runbell.formats.nodes import quoted
+from runbell.formats.document.fields import Field
+from runbell.formats.document.nodes import quoted
 
 MAX_LABELS = 64 - len(OWN_LABELS)
 MAX_NAME_LENGTH = 128

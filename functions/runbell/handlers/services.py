@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from runbell.core import event
 from runbell.core.allowance import Allowance
-from runbell.core.observations import Timing
-from runbell.core.request import Kind
+from runbell.core.job import event
+from runbell.core.job.request import Kind
+from runbell.core.lifecycle.observations import Timing
 from runbell.ports import (
     Backend,
     Bus,

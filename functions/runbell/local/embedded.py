@@ -12,7 +12,7 @@ from runbell.adapters.sqlite import Database, SqliteBus, SqliteStore
 from runbell.core.errors import InvalidInput
 from runbell.core.model import Seconds
 from runbell.emulator import Emulator
-from runbell.handlers import poll
+from runbell.handlers.tick import poll
 from runbell.local import common
 from runbell.local.http import serving
 from runbell.local.processes import listen

@@ -15,7 +15,7 @@ from google.pubsub_v1 import PublisherClient, PubsubMessage, PullRequest, Subscr
 from google.pubsub_v1.services.publisher.transports import PublisherGrpcTransport
 from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransport
 
-from runbell.adapters.google_grpc import emulator_channel
+from runbell.adapters.google.connection import emulator_channel
 from runbell.ports import Message
 
 TOPICS = ("submit", "ticks", "events", "dead-letter")

@@ -7,14 +7,16 @@ from flask import Blueprint, Response, request
 
 from runbell import formats
 from runbell.core.errors import InvalidInput
-from runbell.core.job import State
-from runbell.core.request import MAX_REQUEST_BYTES
-from runbell.core.view import view
-from runbell.handlers import jobs, records, schedules, watches
-from runbell.handlers.logs import read_logs
-from runbell.handlers.metrics import read_metrics
+from runbell.core.job.record import State
+from runbell.core.job.request import MAX_REQUEST_BYTES
+from runbell.core.job.view import view
+from runbell.handlers.health.status import health
+from runbell.handlers.jobs import controls, watches
+from runbell.handlers.jobs.logs import read_logs
+from runbell.handlers.jobs.metrics import read_metrics
+from runbell.handlers.records import job_records
+from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services
-from runbell.handlers.status import health
 from runbell.web.http import read_body, reply
 from runbell.web.push import accepted_reply, submit_bare
 
@@ -40,7 +42,7 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.get("/jobs")
     def list_jobs() -> Response:
-        found, token = jobs.list_jobs(
+        found, token = controls.list_jobs(
             services,
             state=state_filter(),
             name=request.args.get("name") or None,
@@ -52,24 +54,24 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.get("/jobs/<job_id>")
     def get_job(job_id: str) -> Response:
-        return reply(view(records.require(services, job_id).job))
+        return reply(view(job_records.require(services, job_id).job))
 
     @routes.patch("/jobs/<job_id>")
     def update_job(job_id: str) -> Response:
-        return reply(view(jobs.update(services, job_id, formats.load(_body(), "update"))))
+        return reply(view(controls.update(services, job_id, formats.load(_body(), "update"))))
 
     @routes.delete("/jobs/<job_id>")
     def delete_job(job_id: str) -> Response:
-        jobs.delete(services, job_id)
+        controls.delete(services, job_id)
         return Response(status=204)
 
     @routes.post("/jobs/<job_id>/cancel")
     def cancel_job(job_id: str) -> Response:
-        return reply(view(jobs.cancel(services, job_id)))
+        return reply(view(controls.cancel(services, job_id)))
 
     @routes.post("/jobs/<job_id>/stop")
     def stop_job(job_id: str) -> Response:
-        return reply(view(jobs.stop(services, job_id)))
+        return reply(view(controls.stop(services, job_id)))
 
     @routes.get("/jobs/<job_id>/metrics")
     def job_metrics(job_id: str) -> Response:
@@ -77,7 +79,7 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.post("/jobs/<job_id>/rerun")
     def rerun_job(job_id: str) -> Response:
-        return accepted_reply(jobs.rerun(services, job_id, _new_id()))
+        return accepted_reply(controls.rerun(services, job_id, _new_id()))
 
     @routes.get("/jobs/<job_id>/logs")
     def job_logs(job_id: str) -> Response:
@@ -131,7 +133,7 @@ def _watch_routes(routes: Blueprint, services: Services) -> None:
 
 def state_filter() -> str | None:
     state = request.args.get("state") or None
-    states = (*get_args(State), records.UNFINISHED)
+    states = (*get_args(State), job_records.UNFINISHED)
     if state is not None and state not in states:
         raise InvalidInput(f"state must be one of {', '.join(states)}.")
     return state

@@ -7,7 +7,7 @@ from flask import Flask, Request, Response
 
 from runbell import wiring
 from runbell.core.errors import InvalidInput
-from runbell.core.request import MAX_REQUEST_BYTES
+from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.services import Services
 from runbell.ports import Unavailable
 from runbell.settings import load_settings

@@ -2,8 +2,8 @@
 
 from flask import Blueprint, Response
 
-from runbell.handlers import notify
-from runbell.handlers.checkup import checkup
+from runbell.handlers.alerts import notify
+from runbell.handlers.health.probes import checkup
 from runbell.handlers.services import Services
 from runbell.web.http import reply
 

@@ -15,13 +15,13 @@ from werkzeug.exceptions import MethodNotAllowed
 
 from runbell.core.errors import Conflict, InvalidInput
 from runbell.core.ids import digest
-from runbell.core.request import MAX_REQUEST_BYTES
-from runbell.core.view import view
+from runbell.core.job.request import MAX_REQUEST_BYTES
+from runbell.core.job.view import view
 from runbell.handlers.services import Services, report
 from runbell.web.http import answers_problems, read_body, refuse_other_sites, reply
 
 if TYPE_CHECKING:
-    from runbell.handlers.submit import Accepted
+    from runbell.handlers.jobs.submit import Accepted
 
 MAX_ENVELOPE_BYTES = 16 * 1024 * 1024
 """Pub/Sub's largest message, in base64. It must be read to be rejected."""
@@ -82,7 +82,7 @@ def deliver(services: Services, target: str, envelope: dict[str, Any], channel: 
 
 def submit_bare(services: Services, request: Request, body: bytes) -> Response:
     from runbell import formats
-    from runbell.handlers import submit as submitting
+    from runbell.handlers.jobs import submit as submitting
 
     now = datetime.fromtimestamp(services.clock(), UTC)
     unique = services.new_token()[:8]
@@ -105,7 +105,7 @@ def accepted_reply(accepted: "Accepted", *, with_warnings: bool = False) -> Resp
 
 
 def _submit_pushed(services: Services, pushed: Pushed) -> None:
-    from runbell.handlers import submit as submitting
+    from runbell.handlers.jobs import submit as submitting
 
     if pushed.data is None:
         submitting.reject(
@@ -126,7 +126,7 @@ def _poll_pushed(services: Services, pushed: Pushed) -> dict[str, int]:
 
 
 def _poll(services: Services, data: bytes) -> dict[str, int]:
-    from runbell.handlers import poll as polling
+    from runbell.handlers.tick import poll as polling
 
     match _json(data) if data.strip() else {}:
         case {"job": str(job_id)}:
@@ -148,7 +148,7 @@ def _notify_pushed(services: Services, pushed: Pushed, channel: str | None) -> N
 
 
 def _notify(services: Services, content: Any, channel: str | None) -> None:
-    from runbell.handlers import notify as notifying
+    from runbell.handlers.alerts import notify as notifying
 
     match content:
         case {"id": str(), "type": str()}:

@@ -2,9 +2,9 @@
 
 from runbell.adapters.channels.apprise import AppriseChannel
 from runbell.adapters.channels.google_chat import GoogleChat
+from runbell.adapters.channels.secret_url import SecretUrl
 from runbell.adapters.channels.slack import Slack
 from runbell.adapters.channels.webhook import SignedWebhook
-from runbell.adapters.secret_url import SecretUrl
 from runbell.ports import Channel, Clock
 from runbell.settings import ChannelSettings
 

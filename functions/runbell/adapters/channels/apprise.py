@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runbell.adapters.channels import inert
-from runbell.adapters.secret_url import keep_urls_out_of_logs
-from runbell.core.alert import Alert, describe
-from runbell.core.routing import short_name
+from runbell.adapters.channels import escaping
+from runbell.adapters.channels.secret_url import keep_urls_out_of_logs
+from runbell.core.alerts.alert import Alert, describe
+from runbell.core.alerts.routing import short_name
 from runbell.core.text import shorten
 from runbell.ports import Declined, Unexplained
 
@@ -48,8 +48,8 @@ class AppriseChannel:
 
 def _compose(alert: Alert, service: Any) -> tuple[str, str]:
     """A title and a body within the service's limit. Some count bytes, and some count the title."""
-    title = inert.title(alert)
-    if alert.quiet or not inert.details(alert):
+    title = escaping.title(alert)
+    if alert.quiet or not escaping.details(alert):
         return title if service.service_name == "E-Mail" else "", shorten(title, service.body_maxlen)
     title = shorten(title, min(service.title_maxlen or service.body_maxlen, service.body_maxlen // 3))
     room = service.body_maxlen - len(title.encode()) - _MARGIN
@@ -57,4 +57,4 @@ def _compose(alert: Alert, service: Any) -> tuple[str, str]:
 
 
 def _body(alert: Alert) -> str:
-    return "\n".join(inert.details(alert)).strip()
+    return "\n".join(escaping.details(alert)).strip()

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runbell.adapters.channels import inert
-from runbell.adapters.secret_url import BadPayload, SecretUrl
-from runbell.core.alert import Alert, describe
+from runbell.adapters.channels import escaping
+from runbell.adapters.channels.secret_url import BadPayload, SecretUrl
+from runbell.core.alerts.alert import Alert, describe
+from runbell.core.alerts.routing import part
 from runbell.core.ids import digest
-from runbell.core.routing import part
 
 _MAX_BYTES = 30_000  # Of 32,000 for the whole message.
 _MAX_PLAIN_BYTES = 4000
@@ -20,14 +20,16 @@ class GoogleChat:
 
     def send(self, event: Mapping[str, Any]) -> None:
         alert = describe(event)
-        text = _formatted(alert.fitted(lambda form: len(inert.encode(_formatted(form))) <= _MAX_BYTES))
+        text = _formatted(alert.fitted(lambda form: len(escaping.encode(_formatted(form))) <= _MAX_BYTES))
         try:
             self._url.post(
-                inert.encode({"text": text, "thread": {"threadKey": _thread(event)}}), query=_IN_THREAD
+                escaping.encode({"text": text, "thread": {"threadKey": _thread(event)}}), query=_IN_THREAD
             )
         except BadPayload:
-            text = inert.whole(alert.fitted(lambda form: len(inert.whole(form).encode()) <= _MAX_PLAIN_BYTES))
-            self._url.post(inert.encode({"text": text}))
+            text = escaping.whole(
+                alert.fitted(lambda form: len(escaping.whole(form).encode()) <= _MAX_PLAIN_BYTES)
+            )
+            self._url.post(escaping.encode({"text": text}))
 
 
 def _thread(event: Mapping[str, Any]) -> str:
@@ -40,8 +42,8 @@ def _thread(event: Mapping[str, Any]) -> str:
 def _formatted(alert: Alert) -> str:
     links = [f"<{url}|{label}>" for label, url in alert.links]
     if alert.quiet:
-        return " · ".join([inert.title(alert), *links])
-    lines = [f"{alert.icon} *{inert.inert(alert.headline)}*", *inert.summary(alert)]
+        return " · ".join([escaping.title(alert), *links])
+    lines = [f"{alert.icon} *{escaping.inert(alert.headline)}*", *escaping.summary(alert)]
     if alert.log:
-        lines.append(f"```\n{inert.inert_in_code(alert.log)}\n```")
+        lines.append(f"```\n{escaping.inert_in_code(alert.log)}\n```")
     return "\n".join([*lines, " · ".join(links)]).rstrip()

@@ -4,9 +4,9 @@ import html
 from collections.abc import Mapping
 from typing import Any
 
-from runbell.adapters.channels import inert
-from runbell.adapters.secret_url import BadPayload, SecretUrl
-from runbell.core.alert import Alert, describe
+from runbell.adapters.channels import escaping
+from runbell.adapters.channels.secret_url import BadPayload, SecretUrl
+from runbell.core.alerts.alert import Alert, describe
 from runbell.core.text import shorten
 
 _MAX_SECTION = 3000
@@ -23,10 +23,10 @@ class Slack:
     def send(self, event: Mapping[str, Any]) -> None:
         alert = describe(event)
         try:
-            self._url.post(inert.encode({"text": _title(alert), "blocks": _blocks(alert), **_LITERAL}))
+            self._url.post(escaping.encode({"text": _title(alert), "blocks": _blocks(alert), **_LITERAL}))
         except BadPayload:
             text = _as_text(alert.fitted(lambda form: _size(_as_text(form)) <= _MAX_TEXT))
-            self._url.post(inert.encode({"text": text, **_LITERAL}))
+            self._url.post(escaping.encode({"text": text, **_LITERAL}))
 
 
 def _blocks(alert: Alert) -> list[dict[str, Any]]:
@@ -55,12 +55,12 @@ def _blocks(alert: Alert) -> list[dict[str, Any]]:
 
 
 def _as_text(alert: Alert) -> str:
-    return html.escape(inert.whole(alert), quote=False)
+    return html.escape(escaping.whole(alert), quote=False)
 
 
 def _title(alert: Alert) -> str:
     """Also the phone's notification, which is not a plain-text object."""
-    return html.escape(inert.title(alert), quote=False)
+    return html.escape(escaping.title(alert), quote=False)
 
 
 def _plain(text: str) -> dict[str, Any]:
@@ -68,7 +68,7 @@ def _plain(text: str) -> dict[str, Any]:
 
 
 def _escape(text: str) -> str:
-    return html.escape(inert.unlinked(text), quote=False)
+    return html.escape(escaping.unlinked(text), quote=False)
 
 
 def _size(text: str) -> int:

@@ -8,11 +8,11 @@ from typing import Any
 
 from standardwebhooks import Webhook
 
-from runbell.adapters.channels.inert import encode
-from runbell.adapters.secret_url import SecretUrl
-from runbell.core.alert import longest
+from runbell.adapters.channels.escaping import encode
+from runbell.adapters.channels.secret_url import SecretUrl
+from runbell.core.alerts.alert import longest
+from runbell.core.alerts.routing import part
 from runbell.core.ids import digest
-from runbell.core.routing import part
 from runbell.core.text import shorten
 from runbell.ports import Clock
 

@@ -12,7 +12,7 @@ from runbell.cli.live.calls import Answer, Json
 from runbell.cli.live.evidence import RUNNING, WAITING, Evidence, Lists, instant
 from runbell.cli.live.job import ENDED, EXIT_STATUS, NAME, ON_STDERR, ON_STDOUT, READ_MASK
 from runbell.core.duration import format_duration
-from runbell.core.start_time import EARLY
+from runbell.core.lifecycle.start_time import EARLY
 from runbell.core.text import one_line
 
 

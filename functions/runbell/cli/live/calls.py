@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from runbell.adapters.google_auth import GoogleAccess, failure
+from runbell.adapters.google.access import GoogleAccess, failure
 from runbell.ports import Throttled, Unavailable
 from runbell.settings import Settings
 

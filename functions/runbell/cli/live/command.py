@@ -6,12 +6,12 @@ from contextlib import suppress
 
 from rich.text import Text
 
-from runbell.cli import views
+from runbell.cli.display import views
+from runbell.cli.display.progress import Signals
 from runbell.cli.exits import Exit, Interrupted, note
 from runbell.cli.live.assumptions import Row, judge
 from runbell.cli.live.job import DOLLARS_AN_HOUR, EXIT_STATUS, LONGEST_RUN, MACHINE, NAME, CheckJob
 from runbell.cli.live.probe import OutOfTime, Pace, Probe, Stopped
-from runbell.cli.progress import Signals
 from runbell.core.duration import format_duration
 from runbell.core.errors import InvalidInput
 from runbell.settings import Settings, load_settings

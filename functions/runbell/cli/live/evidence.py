@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from runbell.cli.display.text import moment
 from runbell.cli.live.calls import Answer, Json
 from runbell.cli.live.job import ENDED, EXIT_STATUS, CheckJob
-from runbell.cli.text import moment
 
 WAITING = ("JOB_STATE_QUEUED", "JOB_STATE_PENDING")
 RUNNING = "JOB_STATE_RUNNING"

@@ -4,8 +4,8 @@ import secrets
 from dataclasses import dataclass, field
 
 from runbell.cli.live.calls import Json
-from runbell.core.request import DEPLOYMENT_LABEL, JOB_LABEL, TOKEN_LABEL
-from runbell.core.view import rfc3339
+from runbell.core.job.request import DEPLOYMENT_LABEL, JOB_LABEL, TOKEN_LABEL
+from runbell.core.job.view import rfc3339
 
 NAME = "runbell-live-check"
 MACHINE = "n1-standard-4"

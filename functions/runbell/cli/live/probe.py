@@ -10,7 +10,7 @@ from runbell.cli.live.calls import NO_ANSWER, Answer, Calls
 from runbell.cli.live.evidence import Evidence, Lists, Reading, instant
 from runbell.cli.live.job import ENDED, READ_MASK, CheckJob
 from runbell.core.duration import format_duration
-from runbell.core.view import log_filter, rfc3339
+from runbell.core.job.view import log_filter, rfc3339
 from runbell.settings import Settings
 
 _PASSING = (NO_ANSWER, 408, 429, 499)

@@ -4,8 +4,8 @@ The backend's error text (`vertex`) says how the job ended. Its output says why:
 finds each error in it, `root` picks the one that ended the job, and `excerpts` and `messages` word it.
 """
 
+from runbell.adapters.vertex.error_text import refusal_cause
 from runbell.core.diagnosis.endings import blamed_replica, diagnose, refusal
 from runbell.core.diagnosis.root import shows_an_error
-from runbell.core.diagnosis.vertex import refusal_cause
 
 __all__ = ["blamed_replica", "diagnose", "refusal", "refusal_cause", "shows_an_error"]

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
+from runbell.adapters.vertex.error_text import Account, read_error
 from runbell.core.diagnosis.excerpts import log_tail
 from runbell.core.diagnosis.failures import read
 from runbell.core.diagnosis.lines import clean, clip
 from runbell.core.diagnosis.messages import ADVICE, MAX_MESSAGE, advise, explain
 from runbell.core.diagnosis.root import Finding, find_root, shortage
 from runbell.core.diagnosis.signals import KILL, Signal
-from runbell.core.diagnosis.vertex import Account, read_error
 from runbell.core.duration import format_duration
-from runbell.core.job import Ending, Job
-from runbell.core.observations import Evidence
-from runbell.core.remote import LogLine, Remote
+from runbell.core.job.record import Ending, Job
+from runbell.core.job.remote import LogLine, Remote
+from runbell.core.lifecycle.observations import Evidence
 from runbell.core.text import one_line
 
 DEFAULT_TIMEOUT = 7 * 86400.0

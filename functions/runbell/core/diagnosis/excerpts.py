@@ -2,7 +2,7 @@
 
 import re
 
-from runbell.core.alert import MAX_LOG_LINES
+from runbell.core.alerts.alert import MAX_LOG_LINES
 from runbell.core.diagnosis.failures import Failure, Part
 from runbell.core.diagnosis.root import Finding, shortage
 from runbell.core.text import one_line, shorten

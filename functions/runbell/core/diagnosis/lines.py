@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from runbell.core.diagnosis.noise_rules import BARS, PREFIXES
+from runbell.core.job.remote import LogLine
 from runbell.core.masking import mask
-from runbell.core.remote import LogLine
 from runbell.core.text import printable, shorten
 
 TRACEBACK = "Traceback (most recent call last)"

@@ -1,9 +1,9 @@
 """The one line that tells a person why a job failed."""
 
+from runbell.adapters.vertex.error_text import Account
 from runbell.core.diagnosis.excerpts import last_line, summary
 from runbell.core.diagnosis.root import Finding
 from runbell.core.diagnosis.signals import Signal
-from runbell.core.diagnosis.vertex import Account
 from runbell.core.text import one_line
 
 MAX_MESSAGE = 400

@@ -11,7 +11,7 @@ from runbell.core.diagnosis.failures import Failure, Part, Reading, read
 from runbell.core.diagnosis.lines import clean
 from runbell.core.diagnosis.noise_rules import STARTS
 from runbell.core.diagnosis.signals import ABORT, KILL, TERMINATE, Signal, signal_of
-from runbell.core.remote import LogLine
+from runbell.core.job.remote import LogLine
 
 _LONG = 25
 """With more lines than this after it, an error was one that the program survived."""

@@ -1,10 +1,10 @@
 """The four roles, as worker pools."""
 
-from runbell.core.request import Body
+from runbell.core.job.request import Body
 from runbell.formats.ai_platform.hardware import OLD_NAMES, ROLES, TIERS, describe, machine_spec, read_type
 from runbell.formats.ai_platform.program import Program
-from runbell.formats.fields import Field
-from runbell.formats.protos import Message, descriptor, read_message
+from runbell.formats.document.fields import Field
+from runbell.formats.vertex.protos import Message, descriptor, read_message
 
 MAX_REPLICAS = 10_000
 ROLE_KEYS = (

@@ -3,9 +3,9 @@
 from runbell.formats.ai_platform.hardware import OLD_NAMES, ROLES, TIERS
 from runbell.formats.ai_platform.program import CONTAINER_KEYS
 from runbell.formats.context import TRIAL_FLAGS, Flags
-from runbell.formats.custom import put_account
-from runbell.formats.nodes import Entries, Items, Node, Scalar, Unreadable
-from runbell.formats.tuning import put_counts
+from runbell.formats.document.nodes import Entries, Items, Node, Scalar, Unreadable
+from runbell.formats.vertex.custom import put_account
+from runbell.formats.vertex.tuning import put_counts
 
 
 def complete(job: Entries, flags: Flags) -> Entries:

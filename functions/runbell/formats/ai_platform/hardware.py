@@ -1,11 +1,11 @@
 """Scale tiers, old machine names and accelerators, and what stands in for those that are gone."""
 
-from runbell.core.request import Body
-from runbell.formats.fields import Field, suggest
-from runbell.formats.machine_types import warn_of_unknown_machine
-from runbell.formats.machines import read_machine, warn_of_mismatch
-from runbell.formats.nodes import Entries, quoted
-from runbell.formats.protos import descriptor, read_enum
+from runbell.core.job.request import Body
+from runbell.formats.document.fields import Field, suggest
+from runbell.formats.document.nodes import Entries, quoted
+from runbell.formats.vertex.machine_types import warn_of_unknown_machine
+from runbell.formats.vertex.machines import read_machine, warn_of_mismatch
+from runbell.formats.vertex.protos import descriptor, read_enum
 
 ROLES = ("master", "worker", "parameterServer", "evaluator")
 """In the order of Vertex AI's worker pools."""

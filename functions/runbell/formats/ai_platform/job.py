@@ -2,17 +2,17 @@
 
 from dataclasses import replace
 
-from runbell.core.request import Body
+from runbell.core.job.request import Body
 from runbell.formats.ai_platform.cluster import ROLE_KEYS, read_pools
 from runbell.formats.ai_platform.program import JOB_DIR
 from runbell.formats.ai_platform.study import add_study
-from runbell.formats.custom import custom_draft
-from runbell.formats.draft import MISPLACED, Draft, Setup
-from runbell.formats.fields import Field
-from runbell.formats.job_spec import vary_spec
+from runbell.formats.document.fields import Field
 from runbell.formats.names import read_location, read_name, read_output
-from runbell.formats.protos import Message, descriptor, read_duration, read_message
-from runbell.formats.tuning import tuning_draft
+from runbell.formats.parsed_job import MISPLACED, Draft, Setup
+from runbell.formats.vertex.custom import custom_draft
+from runbell.formats.vertex.job_spec import vary_spec
+from runbell.formats.vertex.protos import Message, descriptor, read_duration, read_message
+from runbell.formats.vertex.tuning import tuning_draft
 
 _OUTPUT_ONLY = (
     "createTime",

@@ -1,10 +1,10 @@
 """What each role runs: a container, or Python packages."""
 
-from runbell.core.request import Body
-from runbell.formats.fields import Field
-from runbell.formats.job_spec import MAX_PACKAGES, read_image
+from runbell.core.job.request import Body
+from runbell.formats.document.fields import Field
 from runbell.formats.names import read_output
-from runbell.formats.protos import Message, read_words
+from runbell.formats.vertex.job_spec import MAX_PACKAGES, read_image
+from runbell.formats.vertex.protos import Message, read_words
 
 JOB_DIR = "--job-dir"
 CONTAINER_KEYS = {"containerCommand": "command", "containerArgs": "args"}

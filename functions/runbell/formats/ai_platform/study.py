@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from runbell.formats.fields import Field
-from runbell.formats.nodes import Entries
-from runbell.formats.protos import Message, descriptor, read_enum
+from runbell.formats.document.fields import Field
+from runbell.formats.document.nodes import Entries
+from runbell.formats.vertex.protos import Message, descriptor, read_enum
 
 _COUNTS = {
     "maxTrials": "maxTrialCount",

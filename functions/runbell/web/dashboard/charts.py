@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from runbell.core.series import Value
+from runbell.core.metrics.series import Value
 
 MAX_CHARTS = 12
 LEFT, RIGHT, TOP, BOTTOM = 58, 390, 12, 168

@@ -9,22 +9,22 @@ from urllib.parse import urlencode
 from flask import Blueprint, Response, abort, request
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from runbell.core.attention import troubles
-from runbell.core.draft import WARNING_NOTE
 from runbell.core.duration import format_duration
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import digest
-from runbell.core.job import State
+from runbell.core.job.attention import troubles
+from runbell.core.job.record import State
+from runbell.core.job.view import rfc3339, view
+from runbell.core.lifecycle.change import WARNING_NOTE
 from runbell.core.text import printable
-from runbell.core.view import rfc3339, view
-from runbell.handlers import records
-from runbell.handlers.metrics import read_metrics
-from runbell.handlers.overview import Filters, overview
+from runbell.handlers.health.status import health
+from runbell.handlers.jobs.metrics import read_metrics
+from runbell.handlers.records import job_records
 from runbell.handlers.services import Services, report
-from runbell.handlers.status import health
 from runbell.ports import Unavailable
 from runbell.web.api import label_filter
 from runbell.web.dashboard import charts, timeline, words
+from runbell.web.dashboard.overview import Filters, overview
 from runbell.web.http import problem
 
 POLICY = (
@@ -35,7 +35,7 @@ POLICY = (
 _HERE = Path(__file__).parent
 _HTML = "text/html; charset=utf-8"
 _STATIC = {"dashboard.css": "text/css", "refresh.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_STATES = (records.ATTENTION, records.UNFINISHED, *get_args(State))
+_STATES = (job_records.ATTENTION, job_records.UNFINISHED, *get_args(State))
 
 
 def dashboard_routes(services: Services) -> Blueprint:
@@ -62,7 +62,7 @@ def dashboard_routes(services: Services) -> Blueprint:
 
     @routes.get("/jobs/<job_id>")
     def job_page(job_id: str) -> Response:
-        job = records.require(services, job_id).job
+        job = job_records.require(services, job_id).job
         try:
             curves = read_metrics(services, job.id)["metrics"] if job.metrics else {}
         except Unavailable as error:  # Why the job ended matters more than its charts.

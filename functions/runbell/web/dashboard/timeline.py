@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from runbell.core.job import Attempt, Job
+from runbell.core.job.record import Attempt, Job
+from runbell.core.job.request import Placement
+from runbell.core.job.view import console_link
 from runbell.core.model import Instant, Seconds
-from runbell.core.request import Placement
-from runbell.core.view import console_link
 
 _THINNEST = 0.5
 

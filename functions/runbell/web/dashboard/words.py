@@ -2,11 +2,11 @@
 
 from datetime import UTC, datetime
 
-from runbell.core.alert import by_interest
+from runbell.core.alerts.alert import by_interest
 from runbell.core.duration import format_duration
-from runbell.core.job import Job
+from runbell.core.job.record import Job
 from runbell.core.model import Instant
-from runbell.handlers.overview import MAX_COUNT
+from runbell.web.dashboard.overview import MAX_COUNT
 
 _STATES = {None: "All jobs", "attention": "Needs attention"}
 _TROUBLES = {

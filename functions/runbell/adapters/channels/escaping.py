@@ -1,0 +1,63 @@
+"""Making a job's text inert where a service has no escapes: with invisible breaks and look-alikes."""
+
+import json
+import re
+from typing import Any
+
+from runbell.core.alerts.alert import Alert
+
+_BREAK = "\u200b"
+_LINK_OR_MENTION = re.compile(
+    r"""(?<=@)(?=\S)
+      | (?<=:)(?<!\bgs:)(?=//)
+      | (?<=\bmailto:) | (?<=\bwww)(?=\.)
+      | (?<=\w\.)(?=(?:com|net|org|edu|gov|info|biz|xyz|app|dev|example|(?!py|sh|pt|gz)[a-z]{2})\b)
+      | (?<=\w\.)(?=(?:site|online|cloud|shop|store|tech|top|link|live|page|club|pro|zip)\b)
+      | (?<=\w\.)(?=[a-z]{2,24}(?::\d{1,5})?[/?\#])
+      | (?<=\d\.)(?=\d{1,3}\.\d{1,3}\.\d{1,3}\b)
+      | (?<=\])(?=[(\[:])""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_OUT_OF_CODE = str.maketrans("<>`", "‹›ˋ")
+_EMPHASIS = str.maketrans("*~|", "∗∼∣")
+_UNDERSCORES = re.compile(r"(?<![^\W_])_|_(?![^\W_])")
+"""One between two letters, as in val_loss, is not emphasis anywhere."""
+_LINE_MARKUP = re.compile(r"^(?=[ \t]*(?:[-+#=]|[0-9]+[.)] ))", re.MULTILINE)
+
+
+def unlinked(text: str) -> str:
+    """With nothing that a service would turn into a link or a mention by itself."""
+    return _LINK_OR_MENTION.sub(_BREAK, text)
+
+
+def inert_in_code(text: str) -> str:
+    return unlinked(text).translate(_OUT_OF_CODE)
+
+
+def inert(text: str) -> str:
+    return _LINE_MARKUP.sub(_BREAK, _UNDERSCORES.sub("＿", inert_in_code(text).translate(_EMPHASIS)))
+
+
+def title(alert: Alert) -> str:
+    return f"{alert.icon} {inert(alert.headline)}"
+
+
+def summary(alert: Alert) -> list[str]:
+    """The message and the facts, as lines."""
+    facts = [f"{label}: {inert(value)}" for label, value in alert.facts]
+    return [inert(alert.message), *facts] if alert.message else facts
+
+
+def details(alert: Alert) -> list[str]:
+    """All but the title, as lines with no markup."""
+    log = ["", inert(alert.log), ""] if alert.log else []
+    return [*summary(alert), *log, *(f"{label}: {url}" for label, url in alert.links)]
+
+
+def whole(alert: Alert) -> str:
+    """For a service that has refused the formatted alert."""
+    return "\n".join([title(alert), *([] if alert.quiet else details(alert))])
+
+
+def encode(payload: Any) -> bytes:
+    return json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")

@@ -1,0 +1,1 @@
+"""Firestore, Pub/Sub, and signing in to Google's APIs."""

@@ -1,0 +1,129 @@
+"""The store on SQLite."""
+
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+from runbell.adapters.sqlite.database import Database
+from runbell.core.model import Instant
+from runbell.ports import Collection, Row, Stale, Stored
+
+_PAGE = 500
+_SELECT = "SELECT key, data, format, version, documents.position FROM documents"
+_INSERT = """
+INSERT INTO documents (collection, key, version, format, scope, position, expires_at, data, blob)
+VALUES (:collection, :key, :version, :format, :scope, :position, :expires_at, :data, :blob)
+"""
+_SET = """
+SET version = :version, format = :format, scope = :scope, position = :position, expires_at = :expires_at,
+    data = :data, blob = coalesce(:blob, blob)
+"""
+_CREATE = f"{_INSERT} ON CONFLICT DO NOTHING"
+_PUT = f"{_INSERT} ON CONFLICT (collection, key) DO UPDATE {_SET}"
+_REPLACE = f"UPDATE documents {_SET} WHERE collection = :collection AND key = :key AND version = :expected"
+
+
+class SqliteStore:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def get(self, collection: Collection, key: str) -> Stored | None:
+        found = self._select("WHERE collection = ? AND key = ?", collection, key)
+        return found[0] if found else None
+
+    def blob(self, collection: Collection, key: str) -> bytes | None:
+        found = self._db.query("SELECT blob FROM documents WHERE collection = ? AND key = ?", collection, key)
+        return found[0][0] if found and isinstance(found[0][0], bytes) else None
+
+    def create_if_absent(self, collection: Collection, key: str, row: Row) -> object:
+        return self._write(_CREATE, collection, key, row)
+
+    def replace_if_unchanged(self, collection: Collection, key: str, row: Row, version: object) -> object:
+        return self._write(_REPLACE, collection, key, row, version)
+
+    def put(self, collection: Collection, key: str, row: Row) -> None:
+        self._write(_PUT, collection, key, row)
+
+    def delete(self, collection: Collection, key: str) -> None:
+        self._db.query("DELETE FROM documents WHERE collection = ? AND key = ?", collection, key)
+
+    def scan(self, collection: Collection) -> Iterator[Stored]:
+        return self._pages("collection = ?", collection)
+
+    def open_scopes(self) -> list[str]:
+        rows = self._db.query(
+            "SELECT DISTINCT scope FROM documents WHERE collection = 'jobs' AND scope > '' ORDER BY scope"
+        )
+        return [scope for (scope,) in rows]
+
+    def open_jobs(self, scope: str) -> Iterator[Stored]:
+        return self._pages("collection = 'jobs' AND scope = ?", scope)
+
+    def count_open_jobs(self) -> int:
+        return self._count("SELECT 1 FROM documents WHERE collection = 'jobs' AND scope > ''")
+
+    def tagged_jobs(self, tag: str, *, before: str | None, limit: int) -> list[Stored]:
+        condition, bound = (">= ?", "") if before is None else ("< ?", before)
+        return self._select(
+            f"JOIN tags ON document = id WHERE tag = ? AND tags.position {condition}"
+            " ORDER BY tags.position DESC LIMIT ?",
+            tag,
+            bound,
+            limit,
+        )
+
+    def count_tagged_jobs(self, tag: str, *, limit: int) -> int:
+        return self._count("SELECT 1 FROM tags WHERE tag = ? LIMIT ?", tag, limit)
+
+    def purge(self, now: Instant) -> None:
+        """Removes what has expired, as Firestore's TTL policy does."""
+        self._db.query("DELETE FROM documents WHERE expires_at <= ?", now)
+
+    def _select(self, clauses: str, *values: object) -> list[Stored]:
+        return [_stored(*row) for row in self._db.query(f"{_SELECT} {clauses}", *values)]
+
+    def _count(self, select: str, *values: object) -> int:
+        return int(self._db.query(f"SELECT count(*) FROM ({select})", *values)[0][0])
+
+    def _pages(self, condition: str, value: str) -> Iterator[Stored]:
+        after = ""
+        while True:
+            page = self._select(f"WHERE {condition} AND key > ? ORDER BY key LIMIT ?", value, after, _PAGE)
+            yield from page
+            if len(page) < _PAGE:
+                return
+            after = page[-1].key
+
+    def _write(
+        self, statement: str, collection: Collection, key: str, row: Row, expected: object = None
+    ) -> object:
+        # Random, not counted, so that a document that is deleted and made again has no old version.
+        version = secrets.randbits(63)
+        values = {
+            "collection": collection,
+            "key": key,
+            "version": version,
+            "expected": expected,
+            "format": row.format,
+            "scope": row.scope,
+            "position": row.order,
+            "expires_at": row.expires_at,
+            "data": row.data,
+            "blob": row.blob,
+        }
+        with self._db.transaction() as sql:
+            written = sql.execute(f"{statement} RETURNING id", values).fetchall()
+            if not written:
+                raise Stale(f"{collection}/{key}")
+            if collection == "jobs":
+                document = written[0][0]
+                sql.execute("DELETE FROM tags WHERE document = ?", (document,))
+                tags = [(document, tag, row.order) for tag in set(row.tags)]
+                sql.executemany("INSERT INTO tags VALUES (?, ?, ?)", tags)
+        return version
+
+
+def _stored(key: str, data: Any, format: Any, version: int, order: str | None) -> Stored:
+    if not (data and format and isinstance(data, str) and isinstance(format, int)):
+        data, format = "", 0
+    return Stored(key, data, format, version, order)

@@ -1,0 +1,131 @@
+"""An experiment's logs. The server sends every pod's whole log each time, with no times on the lines."""
+
+import re
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+from runbell.adapters.cursors import FOREIGN, pack, unpack
+from runbell.adapters.submarine.api import UNUSABLE, SubmarineApi
+from runbell.adapters.submarine.log_archive import PodLog, SavedLogs
+from runbell.core.diagnosis import shows_an_error
+from runbell.core.errors import InvalidInput
+from runbell.core.job.remote import LogLine
+from runbell.core.model import Instant
+from runbell.ports import LogPage, LogSource, Unavailable
+
+SAVE_TRIES = 3
+_PAGE_SIZE = 5000
+_TAIL_LINES = 300
+_TAIL_TIMEOUT = 5.0
+_LEADERS = ("chief", "master", "worker")
+"""The first of these roles that an experiment has leads it, through its pod 0."""
+
+Places = dict[str, tuple[int, int]]
+"""By pod: how many lines were given out, and a checksum that shows whether the log is still the same."""
+
+
+class SubmarineLogs:
+    def __init__(self, api: SubmarineApi, saved: SavedLogs) -> None:
+        self._api, self._saved = api, saved
+
+    def read(self, source: LogSource, cursor: str, replica: str | None) -> LogPage:
+        name, places = source.remote_name, _parse(cursor)
+        pods = self._with_saved(name, self._live(name))
+        if replica:
+            wanted = self._master(name, pods) if replica == "master" else replica.removeprefix(f"{name}-")
+            pods = {pod: log for pod, log in pods.items() if pod == wanted}
+        lines: list[LogLine] = []
+        for pod, log in sorted(pods.items()):
+            start = _resume(log, *places.get(pod, (0, 0)))
+            stop = min(len(log.lines), start + _PAGE_SIZE - len(lines))
+            if stop > start:
+                lines += [LogLine(None, pod, text) for text in log.lines[start:stop]]
+                places[pod] = log.skipped + stop, _checksum(log, stop)
+        return LogPage(lines, pack(places), more=len(lines) == _PAGE_SIZE)
+
+    def tail(self, source: LogSource) -> list[LogLine]:
+        name = source.remote_name
+        live = self._live(name, min(self._api.timeout, _TAIL_TIMEOUT))
+        pods = live
+        try:
+            pods = self._with_saved(name, live)
+            if any(log.lines for log in live.values()):
+                self._saved.save(name, pods)
+        except Unavailable:
+            if not pods:
+                raise
+        ends = {
+            pod: [LogLine(None, pod, text) for text in log.lines[-_TAIL_LINES:]]
+            for pod, log in sorted(pods.items())
+        }
+        leader = _leader(pods)
+        # With no times to go by, the pod that is most likely to explain an ending goes last.
+        order = sorted(ends, key=lambda pod: (len(ends) > 1 and shows_an_error(ends[pod]), pod == leader))
+        return [line for pod in order for line in ends[pod]][-_TAIL_LINES:]
+
+    def latest(self, sources: Sequence[LogSource]) -> dict[str, Instant | None]:
+        """Its lines have no times, so silence cannot be judged."""
+        return {}
+
+    def save_before_erasing(self, name: str, *, running: bool) -> None:
+        """Raises Unavailable only the first few times, since a job must not run on for its logs' sake."""
+        try:
+            if live := self._live(name):
+                self._saved.save(name, self._with_saved(name, live))
+            elif running:  # This is how the server reports a fault in Kubernetes.
+                raise Unavailable("Submarine shows no pods.")
+        except Unavailable as error:
+            if self._saved.count_failure(name) < SAVE_TRIES:
+                raise Unavailable(f"The cancel waits, since it would erase unsaved logs. {error}") from None
+
+    def _live(self, name: str, timeout: float | None = None) -> dict[str, PodLog]:
+        result = self._api.about("GET", "logs", name, timeout=timeout) or {}
+        try:
+            pods = {
+                pod["podName"].removeprefix(f"{name}-"): pod.get("podLog") or []
+                for pod in result.get("logContent") or ()
+            }
+            return {pod: PodLog([str(text) for text in lines], live=True) for pod, lines in pods.items()}
+        except (LookupError, TypeError, AttributeError):
+            raise Unavailable(UNUSABLE) from None
+
+    def _with_saved(self, name: str, live: dict[str, PodLog]) -> dict[str, PodLog]:
+        """A pod that shows no lines says nothing, and does not take the place of its saved log."""
+        return live | self._saved.load(name) | {pod: log for pod, log in live.items() if log.lines}
+
+    def _master(self, name: str, pods: dict[str, PodLog]) -> str | None:
+        leader = _leader(pods)
+        if leader and "worker" in leader:  # The workers may only have come up first.
+            with suppress(LookupError, TypeError, AttributeError):
+                roles = (self._api.about("GET", name) or {})["spec"]["spec"]
+                if any(role.lower() in ("chief", "master") and roles[role]["replicas"] for role in roles):
+                    return None
+        return leader
+
+
+def _leader(pods: dict[str, PodLog]) -> str | None:
+    return next((pod for role in _LEADERS for pod in pods if re.search(rf"(^|-){role}-0$", pod)), None)
+
+
+def _checksum(log: PodLog, given: int) -> int:
+    """Of the last line but one, since the last may have been unfinished."""
+    return zlib.crc32(log.lines[given - 2].encode(errors="replace")) if log.live and given >= 2 else 0
+
+
+def _resume(log: PodLog, given: int, checksum: int) -> int:
+    """Where to go on in the lines. A restarted container, or a rotated log, begins again."""
+    if log.live and (given > len(log.lines) or checksum not in (0, _checksum(log, given))):
+        return 0
+    return max(0, given - log.skipped)
+
+
+def _parse(cursor: str) -> Places:
+    if not cursor:
+        return {}
+    with suppress(ValueError, TypeError, AttributeError):
+        values = unpack(cursor, 2**20)
+        places = {pod: (given, checksum) for pod, (given, checksum) in values.items()}
+        if all(type(number) is int and number >= 0 for place in places.values() for number in place):
+            return places
+    raise InvalidInput(FOREIGN)

@@ -1,0 +1,1 @@
+"""Vertex AI, and its logs in Cloud Logging."""

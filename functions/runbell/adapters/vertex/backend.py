@@ -1,0 +1,146 @@
+"""Vertex AI, through Google's generated REST clients."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+from google.protobuf import json_format
+
+from runbell.adapters.google.access import GoogleAccess
+from runbell.adapters.vertex.calls import Rejected, VertexClients, create_failure, parent_of, sdk, translated
+from runbell.adapters.vertex.lists import OnRefusal, Query, VertexLists
+from runbell.adapters.vertex.resources import KINDS, read_whole
+from runbell.core.job.remote import Remote, Scope
+from runbell.core.job.request import DEPLOYMENT_LABEL, JOB_LABEL, OWN_VARIABLES, TOKEN_LABEL, Body
+from runbell.core.job.view import rfc3339
+from runbell.core.model import Instant
+from runbell.core.watch import COLLECTIONS
+from runbell.ports import Clock, ListCutShort, Marks, Refused, Unavailable
+
+
+class VertexBackend:
+    def __init__(
+        self, access: GoogleAccess, deployment: str, timeout: float, clock: Clock, on_refusal: OnRefusal
+    ) -> None:
+        self._clients, self._deployment, self._timeout = VertexClients(access), deployment, timeout
+        self._ours = f'labels.{DEPLOYMENT_LABEL}="{deployment}"'
+        self._lists = VertexLists(
+            lambda scope, request: self._call(scope, "list", request), clock, on_refusal
+        )
+
+    def create(self, scope: Scope, body: Body, marks: Marks) -> Remote:
+        kind = KINDS[scope.kind]
+        job = getattr(sdk(), kind.message)()
+        try:
+            json_format.ParseDict(self._marked(body, marks), type(job).pb(job))
+        except json_format.ParseError:
+            # Its message would quote the job. It was checked on arrival, so the schema has changed since.
+            raise Refused("invalid_spec", "The job no longer fits Vertex AI's schema") from None
+        request = {"parent": parent_of(scope), kind.noun: job}
+        if scope.kind == "pipeline":
+            request["pipeline_job_id"] = _pipeline_id(marks.token)
+        try:
+            return _remote(self._call(scope, "create", request))
+        except Rejected as error:
+            raise create_failure(error, body) from None
+
+    def get(self, scope: Scope, name: str) -> Remote | None:
+        try:
+            return _remote(self._call(scope, "get", {"name": name}))
+        except Rejected as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def cancel(self, scope: Scope, name: str) -> Remote | None:
+        try:
+            self._call(scope, "cancel", {"name": name})
+        except Rejected as error:
+            if error.status == 400:
+                return self.get(scope, name)  # It has most likely ended already.
+            if error.status != 404:
+                raise
+        return None
+
+    def replace(self, scope: Scope, name: str, body: Body) -> None:
+        raise Refused("invalid_spec", "Vertex AI cannot change a job once it is created.")
+
+    def find(self, scope: Scope, token: str) -> list[Remote]:
+        if scope.kind == "pipeline":  # We chose its id, so there is no list to lag.
+            remote = self.get(scope, f"{parent_of(scope)}/pipelineJobs/{_pipeline_id(token)}")
+            return [remote] if remote and remote.deployment == self._deployment else []
+        marked = f'labels.{TOKEN_LABEL}="{token}"'
+
+        def wanted(remote: Remote) -> bool:
+            return remote.token == token and remote.deployment == self._deployment
+
+        query = Query("find", [[f"{self._ours} AND {marked}"], [marked]], wanted, whole=True)
+        found: list[Remote] = []
+        try:
+            for remote in self._lists.jobs(scope, query):
+                found.append(remote)
+        except ListCutShort:
+            if not found:  # To say that there is no such job would have it made again.
+                raise
+        return sorted(found, key=lambda remote: remote.created_at or 0)
+
+    def unfinished(self, scope: Scope, *, everyones: bool = False) -> Iterator[Remote]:
+        kind, ours = KINDS[scope.kind], [] if everyones else [self._ours]
+        # By exclusion, so that a state we have never heard of is listed too.
+        best = " AND ".join([*ours, *(f'state!="{kind.state_prefix}{state}"' for state in kind.ended)])
+        # A call for each state comes before the label alone, which brings all the jobs that we ever ran.
+        by_state = [f'state="{kind.state_prefix}{state}"' for state in kind.live]
+
+        def wanted(remote: Remote) -> bool:
+            return not remote.ended and (everyones or remote.deployment == self._deployment)
+
+        filters = [[best], by_state, *([term] for term in ours)]
+        return self._lists.jobs(scope, Query(f"unfinished {everyones=}", filters, wanted, whole=False))
+
+    def finished(
+        self, scope: Scope, since: Instant, *, until: Instant | None = None, everyones: bool = False
+    ) -> Iterator[Remote]:
+        kind, ours = KINDS[scope.kind], [] if everyones else [self._ours]
+        recent = f'create_time>="{rfc3339(since)}"'
+        ended = " OR ".join(f'state="{kind.state_prefix}{state}"' for state in kind.ended)
+        terms = [*ours, recent, f"({ended})"]
+        if until is not None:
+            terms.append(f'create_time<="{rfc3339(until)}"')
+
+        def wanted(remote: Remote) -> bool:
+            in_time = (remote.created_at or since) >= since - 0.001  # The filter is in milliseconds.
+            return remote.ended and in_time and (everyones or remote.deployment == self._deployment)
+
+        filters = [[" AND ".join(terms)], [recent], *([term] for term in ours)]
+        return self._lists.jobs(scope, Query(f"finished {everyones=}", filters, wanted, whole=True))
+
+    def _marked(self, body: Body, marks: Marks) -> Body:
+        body = copy.deepcopy(body)
+        own = {DEPLOYMENT_LABEL: self._deployment, JOB_LABEL: marks.job_id, TOKEN_LABEL: marks.token}
+        body["labels"] = {**body.get("labels", {}), **own}
+        variables = dict(zip(OWN_VARIABLES, (marks.job_id, str(marks.attempt)), strict=True))
+        for pool in body.get("jobSpec", {}).get("workerPoolSpecs", []):
+            if program := pool.get("containerSpec") or pool.get("pythonPackageSpec"):
+                theirs = [v for v in program.get("env", []) if v.get("name") not in variables]
+                # Ours go first, so that the job's own values can refer to them as $(RUNBELL_ID).
+                program["env"] = [*({"name": n, "value": v} for n, v in variables.items()), *theirs]
+        return body
+
+    def _call(self, scope: Scope, verb: str, request: dict[str, Any]) -> Any:
+        kind = KINDS[scope.kind]
+        method = getattr(
+            self._clients.get(kind.client, scope.location), f"{verb}_{kind.noun}{'s' * (verb == 'list')}"
+        )
+        with translated(scope, f"aiplatform.{COLLECTIONS[scope.kind]}.{verb}"):
+            return method(request=request, timeout=self._timeout, retry=None)
+
+
+def _pipeline_id(token: str) -> str:
+    return f"runbell-{token}"
+
+
+def _remote(job: Any) -> Remote:
+    remote = read_whole(type(job).pb(job))
+    if not remote.name:
+        raise Unavailable("Vertex AI's answer held no job.")
+    return remote

@@ -1,0 +1,138 @@
+"""Making calls with Google's generated Vertex AI clients, and turning their errors into ours."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import requests
+from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError
+from google.auth.exceptions import GoogleAuthError
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+
+from runbell.adapters.google.access import GoogleAccess, own_error, quota_project_advice
+from runbell.core.job.remote import Scope
+from runbell.core.job.request import Body
+from runbell.core.text import one_line
+from runbell.ports import Refused, Throttled, Unavailable
+
+_AGENTS_COMING = re.compile(r"Service agents? (?:are|is) being provisioned")
+_DENIED = re.compile(
+    r"(?:not|n't) have (?:\S+ ){0,3}(?:permission|access)|missing (?:\S+ ){0,2}permission"
+    r"|permission (?:\S+ )?denied|IAM permission|(?:should|must) be granted|access denied",
+    re.IGNORECASE,
+)
+_OVER_QUOTA = re.compile(r"exceeds? quota limits|Quota exhausted")
+_QUOTED = re.compile(r"""`[^`]{0,1000}`|"[^"]{0,1000}"|(?<!\w)'[^']{0,1000}'(?!\w)""")
+
+
+class Rejected(Unavailable):
+    """A 4xx in Vertex AI's own words."""
+
+    def __init__(self, text: str, status: int, message: str) -> None:
+        super().__init__(text)
+        self.status, self.message = status, message
+
+
+class VertexClients:
+    """One REST client for each service and region."""
+
+    def __init__(self, access: GoogleAccess) -> None:
+        self._access = access
+        self._clients: dict[tuple[str, str], Any] = {}
+        self._lock = threading.Lock()
+
+    def get(self, service: str, location: str) -> Any:
+        with self._lock:
+            if (service, location) not in self._clients:
+                region = "" if location == "global" else f"{location}-"
+                endpoint = self._access.base_url(f"{region}aiplatform.googleapis.com")
+                client = getattr(sdk(), service)(
+                    transport="rest",
+                    credentials=self._access.credentials(),
+                    client_options={"api_endpoint": endpoint},
+                )
+                self._access.prepare(client.transport._session)
+                self._clients[service, location] = client
+            return self._clients[service, location]
+
+
+def sdk() -> Any:
+    """Most of a second and 50 MB, so it is loaded only when there is a job to ask about."""
+    from google.cloud import aiplatform_v1
+
+    return aiplatform_v1
+
+
+def parent_of(scope: Scope) -> str:
+    return f"projects/{scope.project}/locations/{scope.location}"
+
+
+@contextmanager
+def translated(scope: Scope, permission: str) -> Iterator[None]:
+    service = f"Vertex AI in {scope.location}"
+    try:
+        yield
+    except GoogleAPICallError as error:
+        status, own = int(error.code or 0), own_error(error.response)
+        message = one_line(str((own or {}).get("message", "")), 100_000)
+        text = f"{service} answered {status}: {message}".rstrip(": ")
+        if advice := quota_project_advice(service, error.response):
+            raise Throttled(advice) from None
+        if status == 403 and permission not in message:
+            text += f" (Runbell needs {permission} in {scope.project}.)"
+        agents_coming = status < 500 and _AGENTS_COMING.match(message)
+        if status == 401 or agents_coming or (status == 429 and not _is_capacity_quota(message)):
+            raise Throttled(text) from None
+        if own is not None and 400 <= status < 500:
+            raise Rejected(text, status, message) from None
+        raise Unavailable(text) from None
+    except GoogleAuthError as error:
+        # No request goes out, or is taken, without a good token.
+        raise Throttled(f"Runbell could not sign in to {service} ({type(error).__name__}).") from None
+    except (
+        GoogleAPIError,
+        requests.RequestException,
+        json_format.Error,
+        DecodeError,
+        ValueError,
+        TimeoutError,
+    ) as error:
+        raise Unavailable(f"{service} gave no usable answer ({type(error).__name__}).") from None
+
+
+def create_failure(error: Rejected, body: Body) -> Exception:
+    if error.status == 429:
+        return Refused("quota", error.message)
+    if error.status == 403:
+        return Refused("permission", str(error))
+    if error.status not in (400, 404):
+        return Unavailable(str(error))  # A 408, 409 or 499 does not say that nothing was made.
+    words = _service_words(error.message, body)
+    if _DENIED.search(words):
+        return Refused("permission", error.message)
+    return Refused("quota" if _OVER_QUOTA.search(words) else "invalid_spec", error.message)
+
+
+def _service_words(message: str, body: Body) -> str:
+    """Without what it quotes or repeats of the job, so that no name that a user chose picks the cause."""
+    for text in _texts(body):
+        if len(text) <= len(message) and (_DENIED.search(text) or _OVER_QUOTA.search(text)):
+            message = message.replace(text, "_")
+    return _QUOTED.sub("_", message)
+
+
+def _texts(node: Any) -> Iterator[str]:
+    if isinstance(node, str):
+        yield node
+    elif isinstance(node, dict | list):
+        for child in (*node, *node.values()) if isinstance(node, dict) else node:
+            yield from _texts(child)
+
+
+def _is_capacity_quota(message: str) -> bool:
+    """Machines or accelerators, which waiting a minute will not free, as opposed to calls a minute."""
+    named = bool(_OVER_QUOTA.search(message)) or "custom_model_training_" in message
+    return named and "per minute" not in message and "_requests" not in message

@@ -1,0 +1,178 @@
+"""Cloud Logging's entries:list, as one plain POST, since its library's HTTP mode takes no timeout."""
+
+import json
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from runbell.adapters.google.access import GoogleAccess, failure
+from runbell.adapters.vertex.log_cursor import LogCursor
+from runbell.core.allowance import Allowance
+from runbell.core.diagnosis import shows_an_error
+from runbell.core.errors import InvalidInput
+from runbell.core.job.remote import LogLine
+from runbell.core.job.view import log_filter, log_resource, remote_id
+from runbell.core.model import Instant
+from runbell.ports import Clock, LogPage, LogSource, Throttled, Unavailable
+
+_SERVICE = "Cloud Logging"
+# A project gets 60 calls a minute. The first two shares cannot crowd each other out, or the third.
+_SHARES = {"silence": 15, "read": 30, "tail": 58}
+_ALL = 58
+_TAIL_TIMEOUT = 5.0
+_PAGE_SIZE = 1000
+_CLOCK_SLACK = 600.0
+
+Entry = dict[str, Any]
+
+
+class CloudLogs:
+    def __init__(self, access: GoogleAccess, timeout: float, clock: Clock, views: Sequence[str] = ()) -> None:
+        self._access, self._timeout, self._clock = access, timeout, clock
+        self._views = views
+        self._allowance = Allowance()
+
+    def read(self, source: LogSource, cursor: str, replica: str | None) -> LogPage:
+        place = LogCursor.parse(cursor)
+        # Every page of a pass must carry the same filter, and must not take in later arrivals.
+        place.until = place.until or _nanos(self._clock()) + 10**6
+        terms = [
+            _about([source]),
+            _from(source.since - _CLOCK_SLACK),
+            f'receiveTimestamp<="{_stamp(place.until)}"',
+        ]
+        if place.after:
+            terms.append(f'receiveTimestamp>"{_stamp(place.after)}"')
+        if replica:
+            terms.append(_by(replica))
+        entries, token = self._list(source, terms, "read", "asc", _PAGE_SIZE, place.page_token)
+        lines = [
+            _line(entry)
+            for entry in entries
+            if place.admit(f"{entry.get('insertId')}/{entry.get('timestamp')}", _arrival(entry))
+        ]
+        place.end_page(token)
+        return LogPage(lines, str(place), more=bool(token))
+
+    def tail(self, source: LogSource) -> list[LogLine]:
+        terms = [_about([source]), _from(source.since - _CLOCK_SLACK)]
+        lines, token = self._newest(source, terms)
+        blamed = [line for line in lines if line.replica == source.blamed]
+        if not (token and source.blamed) or shows_an_error(blamed):
+            return lines
+        others = [line for line in lines if line.replica not in (source.blamed, "service")]
+        try:
+            if not others:  # A restarted container can print pages of its own after the error.
+                return self._newest(source, terms, token)[0] + lines
+            theirs, _ = self._newest(source, [*terms, _by(source.blamed)])
+        except Unavailable:
+            if blamed:
+                return lines
+            raise
+        return sorted((theirs or blamed) + others, key=lambda line: line.time or 0)
+
+    def _newest(self, source: LogSource, terms: list[str], token: str = "") -> tuple[list[LogLine], str]:
+        """A page of lines, oldest first, and the token for the page before it."""
+        timeout = min(self._timeout, _TAIL_TIMEOUT)
+        entries, token = self._list(source, terms, "tail", "desc", _PAGE_SIZE, token, timeout)
+        if token and not entries:  # An empty page may still be followed by a full one.
+            entries, token = self._list(source, terms, "tail", "desc", _PAGE_SIZE, token, timeout)
+        return [_line(entry) for entry in reversed(entries)], token
+
+    def latest(self, sources: Sequence[LogSource]) -> dict[str, Instant | None]:
+        names = {remote_id(source.remote_name): source.remote_name for source in sources}
+        terms = [_about(sources), _from(min(source.since for source in sources))]
+        entries, token = self._list(sources[0], terms, "silence", "desc", _PAGE_SIZE)
+        while token and not entries:
+            entries, token = self._list(sources[0], terms, "silence", "desc", _PAGE_SIZE, token)
+        # Only the end of the results shows that the other jobs said nothing.
+        found: dict[str, Instant | None] = {} if token else dict.fromkeys(names.values())
+        label = log_resource(sources[0].scope.kind)[1]
+        for entry in reversed(entries):
+            if name := names.get(_labels(entry).get(label, "")):
+                found[name] = _line(entry).time
+        return found
+
+    def _list(
+        self,
+        source: LogSource,
+        terms: list[str],
+        use: str,
+        order: str,
+        size: int,
+        page_token: str = "",
+        timeout: float | None = None,
+    ) -> tuple[list[Entry], str]:
+        project = source.scope.project
+        take, now = self._allowance.take, self._clock()
+        if not (take(f"{project}/{use}", now, _SHARES[use]) and take(project, now, _ALL)):
+            raise Throttled(f"{_SERVICE} allows 60 reads a minute in {project}. Try again shortly.")
+        views = [view for view in self._views if view.startswith(f"projects/{project}/")]
+        body = {
+            "resourceNames": views or [f"projects/{project}"],
+            "filter": " AND ".join(terms),
+            "orderBy": f"timestamp {order}",
+            "pageSize": size,
+            **({"pageToken": page_token} if page_token else {}),
+        }
+        url = self._access.base_url("logging.googleapis.com") + "/v2/entries:list"
+        response = self._access.call(_SERVICE, "POST", url, json=body, timeout=timeout or self._timeout)
+        if response.status_code == 400 and page_token and use == "read":
+            raise InvalidInput("cursor has expired, or is for another replica. Start again without it.")
+        if response.status_code != 200:
+            raise Unavailable(failure(_SERVICE, response))
+        try:
+            page = response.json()
+            return list(page.get("entries", [])), page.get("nextPageToken", "")
+        except (ValueError, AttributeError, TypeError):
+            raise Unavailable(f"{_SERVICE} gave no usable answer.") from None
+
+
+def _about(sources: Sequence[LogSource]) -> str:
+    return log_filter(sources[0].scope.kind, [remote_id(source.remote_name) for source in sources])
+
+
+def _by(replica: str) -> str:
+    return f"resource.labels.task_name={json.dumps(replica)}"
+
+
+def _from(instant: Instant) -> str:
+    return f'timestamp>="{_stamp(_nanos(instant))}"'
+
+
+def _nanos(instant: Instant) -> int:
+    return round(instant * 1e6) * 1000
+
+
+def _stamp(nanos: int) -> str:
+    seconds, fraction = divmod(nanos, 10**9)
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:09d}Z"
+
+
+def _parse(stamp: Any) -> int:
+    """To the nanosecond, which a float cannot hold. 0 if it is no time."""
+    parts = re.fullmatch(r"([\d-]{10}T[\d:]{8})(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)", str(stamp))
+    if parts is None:
+        return 0
+    return int(datetime.fromisoformat(parts[1] + parts[3]).timestamp()) * 10**9 + int(
+        (parts[2] or "").ljust(9, "0")
+    )
+
+
+def _arrival(entry: Entry) -> int:
+    return _parse(entry.get("receiveTimestamp") or entry.get("timestamp"))
+
+
+def _labels(entry: Entry) -> dict[str, str]:
+    return dict(entry.get("resource", {}).get("labels", {}))
+
+
+def _line(entry: Entry) -> LogLine:
+    payload = entry.get("jsonPayload") or {}
+    text = entry.get("textPayload", payload.get("message"))
+    if not isinstance(text, str):
+        text = json.dumps(payload, ensure_ascii=False) if payload else ""
+    time = _parse(entry.get("timestamp")) / 1e9 or None
+    replica = _labels(entry).get("task_name", "service")
+    return LogLine(time, replica, text.rstrip("\n"), stderr=entry.get("severity") == "ERROR")

@@ -1,0 +1,142 @@
+"""Listing Vertex AI's jobs, with whichever filter and read mask the service takes.
+
+No filter is trusted: one may be refused, or ignored, so every job is checked on our side too.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from runbell.adapters.vertex.calls import Rejected, parent_of
+from runbell.adapters.vertex.resources import BRIEF, KINDS, read_brief, read_whole
+from runbell.core.job.remote import Remote, Scope
+from runbell.core.model import Instant
+from runbell.ports import Clock, ListCutShort
+
+PAGE_SIZE = 100
+SPARE_PAGES = 30
+"""A caller budgets for the jobs that it gets, so the pages that hold mostly others need a bound here."""
+SPARE_SECONDS = 20.0
+FALLBACK_FOR = 900.0
+"""Seconds for which a plainer list stands in for one that was refused, before that is tried again."""
+
+OnRefusal = Callable[[Scope, str | None, float], None]
+"""Told the service's words when a scope's lists turn plainer, and for how long. None ends that."""
+
+
+class Query(NamedTuple):
+    purpose: str
+    filters: Sequence[Sequence[str]]
+    """The ways to ask, best first. The filters of one way cover the wanted jobs between them."""
+    wanted: Callable[[Remote], bool]
+    whole: bool
+
+
+class _Page(NamedTuple):
+    jobs: list[tuple[Any, Remote]]
+    """Each as its protobuf, and in brief."""
+    more: bool
+
+
+class _Fallback(NamedTuple):
+    step: int
+    until: Instant
+
+
+class _FormRefused(Exception):
+    def __init__(self, error: Rejected) -> None:
+        self.error = error
+
+
+class VertexLists:
+    def __init__(
+        self, call: Callable[[Scope, dict[str, Any]], Any], clock: Clock, on_refusal: OnRefusal
+    ) -> None:
+        self._call, self._clock, self._on_refusal = call, clock, on_refusal
+        self._fallbacks: dict[Scope, dict[str, _Fallback]] = {}
+        self._lock = threading.Lock()
+
+    def jobs(self, scope: Scope, query: Query) -> Iterator[Remote]:
+        """Each wanted job once, in any order. Raises ListCutShort rather than read without bound."""
+        given: set[str] = set()
+        started, spare = self._clock(), 0
+        for pages, (page, more) in enumerate(self._accepted_pages(scope, query), 1):
+            before = len(given)
+            for job, remote in page:
+                if remote.name not in given and query.wanted(remote):
+                    given.add(remote.name)
+                    yield read_whole(job) if query.whole else remote
+            spare += len(given) - before <= len(page) / 2
+            if more and (spare >= SPARE_PAGES or (spare > 1 and self._clock() - started > SPARE_SECONDS)):
+                raise ListCutShort(
+                    f"Vertex AI's list in {scope.location} was given up after {pages} pages, with too many "
+                    "other jobs in it. Delete old finished jobs there."
+                )
+
+    def _accepted_pages(self, scope: Scope, query: Query) -> Iterator[_Page]:
+        masks = (False,) if query.whole else (True, False)
+        steps = [(filters, masked) for filters in (*query.filters, [""]) for masked in masks]
+        known = self._fallbacks.get(scope, {}).get(query.purpose)
+        first = known.step if known and self._clock() < known.until else 0
+        refusals: list[Rejected] = []
+        for step, (filters, masked) in enumerate(steps[first:], first):
+            pages = (page for text in filters for page in self._pages(scope, text, masked=masked))
+            try:
+                page = next(pages)
+                if refusals or step == 0:
+                    self._remember(scope, query.purpose, step, refusals[0].message if refusals else None)
+                yield page
+                yield from pages
+                return
+            except _FormRefused as refused:
+                refusals.append(refused.error)
+        raise refusals[-1]  # The barest list was refused too, so its form was not the trouble.
+
+    def _pages(self, scope: Scope, text: str, *, masked: bool) -> Iterator[_Page]:
+        request: dict[str, Any] = {"parent": parent_of(scope), "filter": text, "page_size": PAGE_SIZE}
+        if masked:
+            request["read_mask"] = {"paths": BRIEF}
+        shifting, created, pages = KINDS[scope.kind].listed_by_update, math.inf, 0
+        updates: dict[str, Instant | None] = {}
+        for page, more in self._from_the_top(scope, request):
+            pages += 1
+            for _, remote in page:
+                shifting = shifting or (remote.created_at or 0) > created
+                created, updates[remote.name] = remote.created_at or 0, remote.updated_at
+            yield _Page(page, more)
+        if not shifting or pages == 1:
+            return
+        # In a list by update time, a job that changes jumps to the pages that were already read.
+        for page, more in self._from_the_top(scope, request):
+            caught_up = any(r.name in updates and updates[r.name] == r.updated_at for _, r in page)
+            yield _Page(page, more and not caught_up)
+            if caught_up:
+                return
+
+    def _from_the_top(self, scope: Scope, request: dict[str, Any]) -> Iterator[_Page]:
+        token = ""
+        while True:
+            try:
+                # The pager would fetch the next page outside our error handling.
+                page = next(self._call(scope, request | {"page_token": token}).pages)
+            except Rejected as error:
+                if error.status == 400 and not token:
+                    raise _FormRefused(error) from None
+                raise
+            raw = type(page).pb(page)
+            token = raw.next_page_token
+            jobs = getattr(raw, KINDS[scope.kind].noun + "s")
+            yield _Page([(job, read_brief(job)) for job in jobs], bool(token))
+            if not token:
+                return
+
+    def _remember(self, scope: Scope, purpose: str, step: int, refusal: str | None) -> None:
+        now = self._clock()
+        with self._lock:
+            fallbacks = self._fallbacks.setdefault(scope, {})
+            if step:
+                fallbacks[purpose] = _Fallback(step, now + FALLBACK_FOR)
+            elif fallbacks.pop(purpose, None) is None or any(now < f.until for f in fallbacks.values()):
+                return
+        self._on_refusal(scope, refusal, FALLBACK_FOR)

@@ -1,0 +1,124 @@
+"""Vertex AI's kinds of job, and reading one in the words that all backends share."""
+
+import math
+from typing import Any, NamedTuple
+
+from google.protobuf import json_format
+
+from runbell.adapters.vertex.trials import best_trial
+from runbell.core.job.remote import FailedTask, Phase, Remote
+from runbell.core.job.request import DEPLOYMENT_LABEL, TOKEN_LABEL
+from runbell.core.model import Instant
+
+
+class JobKind(NamedTuple):
+    client: str
+    message: str
+    noun: str
+    """As in the client's method names."""
+    state_prefix: str = "JOB_STATE_"
+    live: tuple[str, ...] = ("QUEUED", "PENDING", "RUNNING", "UPDATING", "PAUSED", "CANCELLING")
+    ended: tuple[str, ...] = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED", "PARTIALLY_SUCCEEDED")
+    listed_by_update: bool = False
+
+
+KINDS = {
+    "custom": JobKind("JobServiceClient", "CustomJob", "custom_job"),
+    "tuning": JobKind("JobServiceClient", "HyperparameterTuningJob", "hyperparameter_tuning_job"),
+    "batch": JobKind("JobServiceClient", "BatchPredictionJob", "batch_prediction_job", listed_by_update=True),
+    "pipeline": JobKind(
+        "PipelineServiceClient",
+        "PipelineJob",
+        "pipeline_job",
+        "PIPELINE_STATE_",
+        ("QUEUED", "PENDING", "RUNNING", "PAUSED", "CANCELLING"),
+        ("SUCCEEDED", "FAILED", "CANCELLED"),
+    ),
+}
+BRIEF = ("name", "state", "labels", "create_time", "start_time", "update_time")
+"""The fields that are read of a job that is not wanted whole."""
+
+# Jobs and pipelines number their states alike. UPDATING is entered from RUNNING and returns to it.
+_PHASES: dict[int, Phase] = {
+    1: "queued",
+    2: "queued",
+    3: "running",
+    4: "succeeded",
+    5: "failed",
+    6: "cancelling",
+    7: "cancelled",
+    8: "paused",
+    9: "expired",
+    10: "running",
+    11: "partial",
+}
+_TASK_FAILED = 7
+_CODE_CANCELLED = 1
+
+
+def read_brief(job: Any) -> Remote:
+    """From the bare protobuf, which is many times cheaper to read than its wrapper."""
+    labels = job.labels
+    return Remote(
+        name=job.name,
+        phase=_PHASES.get(job.state, "unknown"),
+        updated_at=_instant(job.update_time),
+        created_at=_instant(job.create_time),
+        started_at=_instant(job.start_time),
+        deployment=labels.get(DEPLOYMENT_LABEL),
+        token=labels.get(TOKEN_LABEL),
+        labels=labels,
+    )
+
+
+def read_whole(job: Any) -> Remote:
+    remote = read_brief(job)
+    remote.ended_at = _instant(job.end_time)
+    remote.error, remote.error_code = job.error.message, job.error.code
+    remote.body = json_format.MessageToDict(job)
+    remote.best_trial = best_trial(remote.body)
+    if remote.phase == "failed" and "jobDetail" in remote.body:
+        remote.failed_task = _failed_task(job)
+    return remote
+
+
+def _failed_task(pipeline: Any) -> FailedTask | None:
+    """The first task to fail by itself. A later one, such as an exit handler, may be its fallout."""
+    tasks = pipeline.job_detail.task_details
+    failed = [task for task in tasks if task.state == _TASK_FAILED]
+    groups = {task.parent_task_id for task in tasks if task.parent_task_id}
+    above_a_failure = {task.parent_task_id for task in failed if task.parent_task_id}
+
+    def only_relays(task: Any) -> bool:
+        """The whole graph, each loop and each nested pipeline is a task too, and fails with its members."""
+        error = _error(task).message
+        return (
+            task.task_id in above_a_failure
+            or error.startswith("The DAG failed")
+            or (task.task_id in groups and error in ("", pipeline.error.message))
+        )
+
+    def rank(task: Any) -> tuple[bool, float, str]:
+        return _error(task).code == _CODE_CANCELLED, _instant(task.end_time) or math.inf, task.task_name
+
+    root = min((task for task in failed if not only_relays(task)), key=rank, default=None)
+    if root is None:
+        return None
+    error = _error(root)
+    return FailedTask(root.task_name, error.message, error.code, _last_job(root))
+
+
+def _error(task: Any) -> Any:
+    """A task's history may hold the error before the task itself does."""
+    history = (status.error for status in task.pipeline_task_status if status.state == _TASK_FAILED)
+    return next((error for error in (task.error, *history) if error.message), task.error)
+
+
+def _last_job(task: Any) -> str | None:
+    container, custom = task.executor_detail.container_detail, task.executor_detail.custom_job_detail
+    tries = (*container.failed_main_jobs, container.main_job, *custom.failed_jobs, custom.job)
+    return next(filter(None, reversed(tries)), None)
+
+
+def _instant(stamp: Any) -> Instant | None:
+    return stamp.seconds + stamp.nanos / 1e9 if stamp.seconds else None

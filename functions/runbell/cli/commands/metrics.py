@@ -1,0 +1,62 @@
+"""The command that shows a job's curves."""
+
+import csv
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import runbell
+from runbell.cli.display.text import plain
+from runbell.cli.exits import note
+from runbell.cli.options import AsJson, JobId
+from runbell.core.errors import InvalidInput
+
+
+def metrics(
+    id: JobId,
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Only these metrics.")
+    ] = None,
+    as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print rows of metric, step and value.")] = False,
+) -> None:
+    """Draw a job's training curves."""
+    from runbell.cli.display import charts, views
+
+    if as_json and as_csv:
+        raise InvalidInput("--json and --csv are two forms of the same data. Give one.")
+    client = runbell.Client()
+    curves = client.metrics(id)
+    if names and curves:
+        if unknown := [name for name in names if name not in curves]:
+            raise InvalidInput(f'{id} has no metric "{unknown[0]}". It has: {", ".join(curves)}.')
+        curves = {name: curves[name] for name in names}
+    if as_json:
+        views.print_json(curves)
+    elif as_csv:
+        _print_csv(curves)
+    elif curves:
+        charts.show_curves(views.Screen(), curves)
+    elif (job := client.get(id)).get("kind", "custom") != "custom":
+        note(f"{id} is a {job['kind']} job, and only custom jobs have metrics.")
+    elif output := job.get("output"):
+        note(f"{id} has no metrics. They come from TensorBoard event files in {output.rstrip('/')}/logs/.")
+    else:
+        note(f"{id} has no metrics. They come from TensorBoard event files in a job's output directory.")
+
+
+def _print_csv(curves: dict[str, list[dict[str, Any]]]) -> None:
+    print("metric,step,value")
+    # Text is always quoted, so that a spreadsheet that splits at semicolons cannot start a cell within it.
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    for name, series in curves.items():
+        writer.writerows([_cell(name), _cell(point["step"]), _cell(point["value"])] for point in series)
+
+
+def _cell(value: object) -> object:
+    """An apostrophe keeps a spreadsheet from running text as a formula."""
+    if not isinstance(value, str):
+        return value
+    text = plain(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", "＝", "＋", "－", "＠")) else text

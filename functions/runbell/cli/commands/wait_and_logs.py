@@ -1,0 +1,79 @@
+"""Commands that follow a job and never change it."""
+
+import json
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+import runbell
+from runbell.cli.exits import Exit, exit_for_error, note
+from runbell.cli.options import AsJson, JobId, seconds
+from runbell.core.errors import InvalidInput
+
+
+def wait(
+    id: JobId,
+    timeout: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="Stop waiting after this long. The job runs on.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Follow a job to its end. Ctrl-C leaves it running."""
+    from runbell.cli.display.until_end import wait_for_end
+
+    raise typer.Exit(wait_for_end(id, seconds("--timeout", timeout), as_json))
+
+
+def logs(
+    id: Annotated[str | None, typer.Argument(metavar="ID", help="The job's id.")] = None,
+    state: Annotated[
+        str | None,
+        typer.Option("--state", metavar="STATE", help="Of all jobs in this state, or: unfinished."),
+    ] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    replica: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this replica, such as workerpool0-0.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")] = False,
+) -> None:
+    """Print the logs of a job, or of all in a state."""
+    if id is not None and state is None:
+        if not _print_logs(runbell.Client().logs(id, follow=follow, replica=replica), as_json):
+            note(
+                f"No lines from {replica}. Without --replica, every replica's are shown."
+                if replica
+                else "No lines."
+            )
+    elif id is not None or not state:
+        raise InvalidInput("Whose logs? Give either a job's id or --state, such as --state running.")
+    elif follow:
+        raise InvalidInput("--follow takes one job. Give its id in place of --state.")
+    else:
+        raise typer.Exit(_print_logs_in_state(state, replica, as_json))
+
+
+def _print_logs_in_state(state: str, replica: str | None, as_json: bool) -> Exit:
+    """One job whose logs cannot be read hides no other's."""
+    client, code = runbell.Client(), Exit.OK
+    ids = [job["id"] for job in client.list(state=state)]
+    if not ids:
+        note("No job matches.")
+    for id in ids:
+        try:
+            _print_logs(({"job": id, **line} for line in client.logs(id, replica=replica)), as_json)
+        except runbell.RunbellError as error:
+            note(f"{id}: {error}")
+            code = max(code, exit_for_error(error))
+    return code
+
+
+def _print_logs(entries: Iterable[dict[str, Any]], as_json: bool) -> bool:
+    """Returns whether there were any."""
+    from runbell.cli.display.progress import LogPrinter
+
+    printer, any_lines = LogPrinter(), False
+    for entry in entries:
+        any_lines = True
+        print(json.dumps(entry) if as_json else "\n".join(printer.lines(entry)))
+    return any_lines

@@ -1,0 +1,122 @@
+"""Showing a job as it goes: a live line on a terminal, and a plain line for each change anywhere."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from runbell.cli.display import views
+from runbell.cli.display.text import elapsed, local_time, log_lines, plain
+from runbell.cli.exits import Interrupted, note
+from runbell.client.following import Follower, is_finished
+
+
+class Signals:
+    """Makes Ctrl-C and SIGTERM raise `Interrupted`, for the rest of the command."""
+
+    def __init__(self) -> None:
+        self._holding = False
+        self._held: int | None = None
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._arrived)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """The first signal waits for the end of the block. A second one does not."""
+        self._holding = True
+        try:
+            yield
+        finally:
+            self._holding = False
+        if self._held is not None:
+            number, self._held = self._held, None
+            raise Interrupted(number)
+
+    def _arrived(self, number: int, _frame: object) -> None:
+        if not self._holding or self._held is not None:
+            raise Interrupted(number)
+        self._held = number
+
+
+class LogPrinter:
+    """Names the replica and the attempt only once there is more than one."""
+
+    def __init__(self) -> None:
+        self._replicas: set[str] = set()
+
+    def lines(self, entry: dict[str, Any]) -> list[str]:
+        replica, attempt = entry.get("replica"), entry.get("attempt") or 1
+        if replica and replica != "service":
+            self._replicas.add(replica)
+        tags = [entry["job"]] if "job" in entry else []
+        if attempt > 1:
+            tags.append(f"attempt {attempt}")
+        if replica and (replica == "service" or len(self._replicas) > 1):
+            tags.append(replica)
+        prefix = plain(f"[{', '.join(tags)}] ") if tags else ""
+        return [prefix + line for line in log_lines(entry.get("text") or "")]
+
+
+class Progress:
+    def __init__(self, follower: Follower, screen: views.Screen) -> None:
+        self._follower = follower
+        self._screen = screen
+        self._logs = LogPrinter()
+        self._spinner = Spinner("dots" if screen.encoding.startswith("utf") else "line")
+        self._shown: set[str] = set()
+        self._showed_logs = False
+
+    def follow(self, timeout: float | None) -> None:
+        live = Live(
+            console=self._screen,
+            get_renderable=self._status,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=sys.stderr.isatty(),
+        )
+        with live if self._screen.is_terminal else nullcontext():
+            for update in self._follower.updates(timeout):
+                if update[0] == "job":
+                    self._show_changes(update[1])
+                elif update[0] == "line":
+                    self._showed_logs = True
+                    for line in self._logs.lines(update[1]):
+                        self._screen.say(line)
+                elif self._is_new(str(update[1])):
+                    note(f"Still following. {update[1]}")
+
+    def show_ending(self) -> None:
+        job = self._follower.job
+        views.show_headline(self._screen, job)
+        if not self._showed_logs or self._follower.log_error:
+            views.show_log_tail(self._screen, job)
+        views.show_fields(self._screen, {**views.results(job), "Output": job.get("output")})
+
+    def _show_changes(self, job: views.Job) -> None:
+        for change in job.get("history") or [{"state": job["state"]}]:
+            if self._is_new(repr(change)) and not is_finished(change):
+                remark = plain(change.get("note"))
+                self._screen.say(
+                    (local_time(change.get("time"), "%H:%M:%S") + " ", "dim"),
+                    views.state(change),
+                    (remark and f"  {remark}", "yellow" if remark.startswith("warning: ") else "dim"),
+                )
+
+    def _is_new(self, key: str) -> bool:
+        new = key not in self._shown
+        self._shown.add(key)
+        return new
+
+    def _status(self) -> Spinner:
+        job = self._follower.job
+        since = elapsed(job.get("started_at") or job.get("created_at"))
+        place = plain(f" in {job['location']}") if job.get("location") else ""
+        self._spinner.text = Text.assemble(
+            plain(job["id"]), " ", views.state(job), (f"{place}  {since}", "dim")
+        )
+        return self._spinner

@@ -1,0 +1,190 @@
+"""How jobs look. Only `Text` goes to Rich, so nothing is read as markup."""
+
+import errno
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from runbell.cli.display.text import elapsed, local_time, log_lines, number, plain
+from runbell.core.duration import format_duration
+
+Job = dict[str, Any]
+
+_STYLES = {
+    "running": "cyan",
+    "succeeded": "bold green",
+    "stopped": "bold green",
+    "failed": "bold red",
+    "cancelled": "bold yellow",
+    "cancelling": "yellow",
+    "retrying": "yellow",
+}
+_PIPE_WIDTH = 10_000
+
+
+class Screen(Console):
+    """Colours and a width on a terminal; whole, plain lines anywhere else."""
+
+    def __init__(self, *, stderr: bool = False) -> None:
+        stream = sys.stderr if stderr else sys.stdout
+        width = None if stream and stream.isatty() else _PIPE_WIDTH
+        super().__init__(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+    def say(self, *parts: str | Text | tuple[str, str]) -> None:
+        """Left for the terminal to wrap, so that a link or a command can be copied whole."""
+        self.print(Text.assemble(*parts), soft_wrap=True)
+
+    def block(self, renderable: RenderableType) -> None:
+        if self.is_terminal:
+            self.print(renderable)
+            return
+        for line in self.render_lines(renderable, pad=False):
+            self.say("".join(segment.text for segment in line).rstrip())
+
+    def on_broken_pipe(self) -> None:
+        # Rich would exit with 1, which says that the job failed.
+        self.quiet = True
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def state(job: Job) -> Text:
+    cause = f" ({job['cause']})" if job.get("cause") else ""
+    return Text(plain(f"{job.get('state')}{cause}"), _STYLES.get(str(job.get("state")), ""))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """The first column is what a person copies, so it is never cut or wrapped."""
+    grid = Table(box=None, pad_edge=False, header_style="bold", show_header=any(headings))
+    for index, heading in enumerate(headings):
+        grid.add_column(heading, no_wrap=index == 0, overflow="fold")
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
+    return grid
+
+
+def run_time(job: Job) -> str:
+    return elapsed(job.get("started_at"), job.get("ended_at"))
+
+
+def show_jobs(screen: Screen, jobs: Sequence[Job]) -> None:
+    """One line a job. A narrow terminal gets fewer columns, not folded ones."""
+    columns: dict[str, list[Text]] = {
+        "ID": [Text(plain(job["id"])) for job in jobs],
+        "NAME": [Text(plain(job.get("name"))) for job in jobs],
+        "STATE": [state(job) for job in jobs],
+        "LOCATION": [Text(plain(job.get("location"))) for job in jobs],
+        "AGE": [Text(elapsed(job.get("created_at"))) for job in jobs],
+        "RAN": [Text(run_time(job)) for job in jobs],
+    }
+    widths = {name: max([len(name), *(cell.cell_len for cell in cells)]) for name, cells in columns.items()}
+    for spare in ("NAME", "LOCATION", "RAN", "AGE"):
+        if sum(widths[name] + 2 for name in columns) - 2 > screen.width:
+            del columns[spare]
+    screen.block(table(list(columns), zip(*columns.values(), strict=True)))
+
+
+def show_fields(screen: Screen, fields: dict[str, object]) -> None:
+    shown = {label: value for label, value in fields.items() if value not in (None, "")}
+    width = max(map(len, shown), default=0) + 2
+    for label, value in shown.items():
+        screen.say((f"  {label:<{width}}", "dim"), plain(value))
+
+
+def show_headline(screen: Screen, job: Job) -> None:
+    ran = f" after {run_time(job)}" if job.get("ended_at") and job.get("started_at") else ""
+    screen.say((plain(job["id"]), "bold"), " ", state(job), ran)
+    if job.get("message"):
+        screen.say("  ", plain(job["message"]))
+
+
+def show_log_tail(screen: Screen, job: Job) -> None:
+    for entry in job.get("log_tail") or ():
+        for line in log_lines(entry):
+            screen.say(("  | ", "dim"), line)
+
+
+def links(job: Job) -> dict[str, object]:
+    return {plain(name).capitalize(): url for name, url in (job.get("links") or {}).items()}
+
+
+def results(job: Job) -> dict[str, object]:
+    best = job.get("best_trial") or {}
+    return {
+        "Metrics": _metrics(job.get("metrics")),
+        "Best trial": best.get("id"),
+        "  Parameters": _pairs(best.get("parameters")),
+        "  Metrics": _metrics(best.get("metrics")),
+    }
+
+
+def policy(job: Job) -> dict[str, object]:
+    notify = job.get("notify")
+    return {
+        "Warn": _thresholds(job.get("warn")),
+        "Limits": _thresholds(job.get("limits")),
+        "Early stopping": _pairs(job.get("early_stopping")),
+        "Notify": None if notify is None else ", ".join(notify) or "no channel",
+    }
+
+
+def show_job(screen: Screen, job: Job) -> None:
+    show_headline(screen, job)
+    screen.say()
+    attempts = job.get("attempts") or []
+    show_fields(
+        screen,
+        {
+            "Name": job.get("name"),
+            "Kind": job.get("kind"),
+            "Project": job.get("project"),
+            "Location": job.get("location"),
+            "Machine": hardware(attempts[-1]) if attempts else None,
+            "Labels": _pairs(job.get("labels")),
+            "Schedule": job.get("schedule"),
+            "Watched": "started outside Runbell" if job.get("watched") else None,
+            "Created": local_time(job.get("created_at")),
+            "Ran for": run_time(job),
+            "Exit code": job.get("exit_code"),
+            **results(job),
+            **policy(job),
+            "Remote job": job.get("remote_name"),
+            "Output": job.get("output"),
+            **links(job),
+        },
+    )
+    if len(attempts) > 1:
+        screen.say()
+        rows = [(a.get("number"), a.get("location"), hardware(a), state(a), run_time(a)) for a in attempts]
+        screen.block(table(("ATTEMPT", "LOCATION", "MACHINE", "STATE", "RAN"), rows))
+    if job.get("history"):
+        screen.say()
+        changes = [(local_time(c.get("time")), state(c), c.get("note")) for c in job["history"]]
+        screen.block(table(("TIME", "STATE", "NOTE"), changes))
+    if job.get("log_tail"):
+        screen.say()
+        show_log_tail(screen, job)
+
+
+def hardware(attempt: Job) -> str:
+    return " + ".join(filter(None, (attempt.get("machine"), attempt.get("accelerator"))))
+
+
+def _pairs(values: dict[str, Any] | None) -> str:
+    return ", ".join(f"{key}={value}" for key, value in (values or {}).items() if value is not None)
+
+
+def _metrics(values: dict[str, Any] | None) -> str:
+    return _pairs({name: number(value) for name, value in (values or {}).items()})
+
+
+def _thresholds(seconds: dict[str, float | None] | None) -> str:
+    return _pairs({key: format_duration(value) for key, value in (seconds or {}).items() if value})

@@ -1,0 +1,170 @@
+"""What an alert says, for every kind of channel. Only its icon and links are safe to show as they are."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any, TypeVar
+
+from runbell.core.alerts.routing import CHANNEL_TEST, part, short_name
+from runbell.core.duration import format_duration
+from runbell.core.text import one_line, printable, shorten
+
+MAX_TEXT = 1500
+"""Characters of the message, and again of the log: about a phone's screen each."""
+MAX_LOG_LINES = 12
+MAX_METRICS = 8
+_USEFUL_TEXT = 150
+
+_ICONS = {
+    "succeeded": "✅",
+    "stopped": "⏹️",
+    "cancelled": "🚫",
+    "failed": "❌",
+    "rejected": "❌",
+    "retrying": "🔁",
+    "warning": "⚠️",
+    "overdue": "⚠️",
+    "skipped": "⏭️",
+}
+_VERBS = {
+    "cancelled": "was cancelled",
+    "retrying": "will be retried",
+    "warning": "needs a look",
+    "metrics": "has new metrics",
+    "cancelling": "is being cancelled",
+    "accepted": "was accepted",
+    "queued": "is queued",
+    "running": "is running",
+    "paused": "is paused",
+    "skipped": "skipped a run",
+    "overdue": "is overdue",
+}
+_LINKS = {"console": "Console", "logs": "Logs", "tensorboard": "TensorBoard"}
+_PLAIN_URL = re.compile(r"https://[\w%.~:/?#=&;+,-]{1,800}", re.ASCII)
+
+T = TypeVar("T")
+Data = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Alert:
+    icon: str
+    headline: str
+    message: str = ""
+    facts: tuple[tuple[str, str], ...] = ()
+    log: str = ""
+    links: tuple[tuple[str, str], ...] = ()
+    """Labels and URLs."""
+    quiet: bool = False
+    """The headline says it all, on one line."""
+
+    def fitted(self, fits: Callable[["Alert"], bool]) -> "Alert":
+        """The most of this alert that fits. The end of the message is the last thing to go."""
+        forms = [replace(self, links=self.links[:count]) for count in range(len(self.links), -1, -1)]
+        bare = replace(self, facts=(), log="", links=())
+        best = next((form for form in forms if fits(form._cut(_USEFUL_TEXT))), bare)
+        return best._cut(longest(MAX_TEXT, lambda length: fits(best._cut(length))))
+
+    def _cut(self, length: int) -> "Alert":
+        log = self.log if len(self.log) <= length else f"…{self.log[-length:]}"
+        return replace(self, message=shorten(self.message, length), log=log)
+
+
+def longest(limit: int, fits: Callable[[int], bool]) -> int:
+    """The greatest length up to the limit that fits, by bisection, or else a very short one."""
+    low, high = 10, limit
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle - 1)
+    return low
+
+
+def describe(event: Data) -> Alert:
+    """Takes any event with a type, whatever else it has or lacks."""
+    name, job, detail = short_name(event), part(event, "job"), part(event, "detail")
+    icon, verb = _ICONS.get(name, "🔔"), _VERBS.get(name, _line(name))
+    message = _text(detail.get("message") or job.get("message"))
+    if job:
+        return _about_job(icon, name, verb, message, job, detail)
+    if event["type"] == CHANNEL_TEST:
+        return Alert(icon, "A test from Runbell", message)
+    if name == "rejected":
+        facts = _present(Request=detail.get("request_id"), Message=detail.get("message_id"))
+        return Alert(icon, "A request was rejected", message, facts)
+    if schedule := _line(detail.get("schedule")):
+        return Alert(icon, f"Schedule {schedule} {verb}", message)
+    return Alert(icon, _line(event["type"]), message)
+
+
+def _about_job(icon: str, name: str, verb: str, message: str, job: Data, detail: Data) -> Alert:
+    attempt = next((a for a in reversed(_list(job.get("attempts"))) if isinstance(a, dict)), {})
+    headline = f"{_line(job.get('name') or job.get('id'))} {verb}"
+    cause = _line(detail.get("code") if name == "warning" else job.get("cause")).replace("_", " ")
+    took = _between(job.get("created_at"), job.get("ended_at"))
+    links = tuple(
+        (label, url)
+        for key, label in _LINKS.items()
+        if isinstance(url := part(job, "links").get(key), str) and _PLAIN_URL.fullmatch(url)
+    )
+    if name == "succeeded":
+        parts = [headline + (f" in {took}" if took else ""), _metrics(job, 3)]
+        return Alert(icon, " · ".join(filter(None, parts)), links=links[:1], quiet=True)
+    headline += (f" after {took}" if took and name != "warning" else "") + (f" ({cause})" if cause else "")
+    facts = _present(
+        Job=job.get("id"),
+        Attempt=attempt.get("number"),
+        Machine=" + ".join(filter(None, [_line(attempt.get("machine")), _line(attempt.get("accelerator"))])),
+        Region=attempt.get("location") or job.get("location"),
+        Ran=_between(attempt.get("started_at"), attempt.get("ended_at")),
+        Next=_last_note(job) if name == "retrying" else None,
+        Schedule=job.get("schedule"),
+    )
+    if metrics := _metrics(job, MAX_METRICS):
+        facts += (("Metrics", metrics),)
+    log = "\n".join(shorten(_text(line), 400) for line in _list(job.get("log_tail"))[-MAX_LOG_LINES:])
+    return Alert(icon, headline, message, facts, log.strip("\n"), links)
+
+
+def _last_note(job: Data) -> Any:
+    history = _list(job.get("history"))
+    return history[-1].get("note") if history and isinstance(history[-1], dict) else None
+
+
+def by_interest(metrics: Mapping[str, T], watched: object) -> list[tuple[str, T]]:
+    """The one that may stop the job, then losses. Keras' figures for single batches go last."""
+
+    def rank(name: str) -> tuple[bool, ...]:
+        return name != watched, "batch_" in name or name.endswith("_vs_iterations"), "loss" not in name
+
+    return sorted(metrics.items(), key=lambda pair: rank(pair[0]))
+
+
+def _metrics(job: Data, limit: int) -> str:
+    latest = by_interest(part(job, "metrics"), part(job, "early_stopping").get("metric"))[:limit]
+    return ", ".join(
+        f"{_line(k, 30)} {f'{v:.4g}' if isinstance(v, float) else _line(v, 12)}" for k, v in latest
+    )
+
+
+def _between(start: Any, end: Any) -> str:
+    try:
+        return format_duration((datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds())
+    except (TypeError, ValueError):
+        return ""
+
+
+def _present(**facts: Any) -> tuple[tuple[str, str], ...]:
+    return tuple((label, text) for label, value in facts.items() if (text := _line(value)))
+
+
+def _list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _text(value: Any) -> str:
+    return "" if value is None else printable(str(value)).rstrip()
+
+
+def _line(value: Any, limit: int = 100) -> str:
+    return one_line(_text(value), limit)

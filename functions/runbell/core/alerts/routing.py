@@ -1,0 +1,36 @@
+"""Which events a channel gets."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, get_args
+
+from runbell.core.job.record import State
+
+CHANNEL_TEST = "runbell.channel.test"
+_JOBLESS = ("rejected", "skipped", "overdue")
+SHORT_NAMES = (*get_args(State), "warning", "metrics", *_JOBLESS)
+DEFAULT_EVENTS = ("succeeded", "stopped", "cancelled", "failed", "retrying", "warning", *_JOBLESS)
+
+
+def part(event: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    """The mapping under a key. Anyone may publish an event, so it may be something else, or absent."""
+    value = event.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def short_name(event: Mapping[str, Any]) -> str:
+    return str(event["type"]).rpartition(".")[2]
+
+
+def addressees(event: Mapping[str, Any]) -> list[str] | None:
+    """The channels that the event names, or None for those marked default."""
+    detail = part(event, "detail")
+    if event["type"] == CHANNEL_TEST:
+        return [str(detail.get("channel"))]
+    names = (part(event, "job") or detail).get("notify")
+    return [str(name) for name in names] if isinstance(names, list) else None
+
+
+def goes_to(event: Mapping[str, Any], channel: str, *, default: bool, events: Collection[str]) -> bool:
+    named = addressees(event)
+    addressed = default if named is None else channel in named
+    return addressed and (event["type"] in (CHANNEL_TEST, *events) or short_name(event) in events)

@@ -1,0 +1,177 @@
+"""The record that is stored for each job."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from runbell.core.job.remote import Scope
+from runbell.core.job.request import Experiment, Kind, Placement, Policy, RunNames
+from runbell.core.model import Instant, Model
+
+State = Literal[
+    "accepted",
+    "queued",
+    "running",
+    "paused",
+    "cancelling",
+    "retrying",
+    "succeeded",
+    "stopped",
+    "cancelled",
+    "failed",
+]
+TERMINAL = frozenset({"succeeded", "stopped", "cancelled", "failed"})
+
+
+class Ending(Model):
+    state: State
+    cause: str | None = None
+    message: str | None = None
+    exit_code: int | None = None
+    log_tail: tuple[str, ...] = ()
+
+
+class Intent(Model):
+    """The ending that a cancel, a stop or a limit asked for."""
+
+    ending: Ending
+    at: Instant
+
+
+class Claim(Model):
+    """The right to make one create call. It stands until that call's outcome is known."""
+
+    token: str
+    lease_until: Instant
+
+
+class Abandoned(Model):
+    """A claim that was given up. A job that turns up with its token is a twin."""
+
+    token: str
+    location: str
+    attempt: int
+    reported: bool = False
+
+
+class Attempt(Model):
+    number: int
+    state: State = "accepted"
+    cause: str | None = None
+    created_at: Instant
+    started_at: Instant | None = None
+    ended_at: Instant | None = None
+    claim: Claim | None = None
+    remote_name: str | None = None
+    remote_updated_at: Instant | None = None
+    end_seen_at: Instant | None = None
+    """When the backend first showed a failure that could not be explained yet."""
+    missing_since: Instant | None = None
+    heard_at: Instant | None = None
+    """Silence counts from here: the last log line known, or the last time it began to run."""
+    warned: tuple[str, ...] = ()
+
+
+class Note(Model):
+    time: Instant
+    state: State
+    note: str | None = None
+
+
+class Unsent(Model):
+    """An event in the outbox."""
+
+    sequence: int
+    type: str
+    data: str
+
+
+class Job(Model):
+    id: str
+    nonce: str
+    """Keeps event ids apart from those of an expired job that had the same id."""
+    name: str
+    kind: Kind
+    project: str
+    labels: dict[str, str] = Field(default_factory=dict)
+    fingerprint: str | None = None
+    policy: Policy
+    placements: tuple[Placement, ...]
+    """Attempt 1, then each fallback. The last one repeats."""
+    tensorboard: str | None = None
+    experiment: Experiment | None = None
+    schedule: str | None = None
+    watched: bool = False
+
+    state: State = "accepted"
+    cause: str | None = None
+    message: str | None = None
+    exit_code: int | None = None
+    log_tail: tuple[str, ...] = ()
+    metrics: dict[str, float | str] = Field(default_factory=dict)
+    metrics_mark: str | None = None
+    """Stands for the event files as they were when last read to the end."""
+    metrics_step: int | None = None
+    best_trial: dict[str, Any] | None = None
+    created_at: Instant
+    ended_at: Instant | None = None
+
+    attempts: tuple[Attempt, ...] = ()
+    launch_at: Instant | None = None
+    """No claim is made before this."""
+    intent: Intent | None = None
+    final: bool = False
+    """Someone asked for an end, so no further attempt follows."""
+    abandoned: tuple[Abandoned, ...] = ()
+    twins_until: Instant | None = None
+    unseen_since: Instant | None = None
+    unseen_warned_at: Instant | None = None
+    deleted: bool = False
+    run_state: Literal["unopened", "open", "closed"] = "unopened"
+    run_names: RunNames | None = None
+    """None if the experiment's run could not be opened."""
+    run_failing_since: Instant | None = None
+
+    history: tuple[Note, ...] = ()
+    sequence: int = 0
+    outbox: tuple[Unsent, ...] = ()
+
+    @property
+    def terminal(self) -> bool:
+        return self.state in TERMINAL
+
+    @property
+    def open(self) -> bool:
+        """Whether ticks still have work to do here."""
+        return not self.terminal or bool(self.outbox or self.abandoned) or self.run_to_close
+
+    @property
+    def run_to_close(self) -> bool:
+        return self.terminal and self.experiment is not None and self.run_state != "closed"
+
+    @property
+    def live(self) -> Attempt | None:
+        """The attempt under way, if there is one."""
+        if self.attempts and self.attempts[-1].state not in TERMINAL:
+            return self.attempts[-1]
+        return None
+
+    def variant(self, attempt: int) -> int:
+        return min(max(attempt, 1), len(self.placements)) - 1
+
+    def placement_of(self, attempt: int) -> Placement:
+        return self.placements[self.variant(attempt)]
+
+    @property
+    def placement(self) -> Placement:
+        """That of the latest attempt, or of the first if none has begun."""
+        return self.placement_of(len(self.attempts))
+
+    def scope_in(self, location: str) -> Scope:
+        return Scope(self.kind, self.project, location)
+
+    @property
+    def scope(self) -> Scope:
+        """Where the next call goes, so that a dead region does not hold up the move out of it."""
+        between = self.live is None and not self.terminal
+        return self.scope_in(self.placement_of(len(self.attempts) + between).location)

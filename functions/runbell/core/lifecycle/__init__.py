@@ -1,0 +1,1 @@
+"""How a job moves from state to state."""

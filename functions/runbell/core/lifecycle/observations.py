@@ -1,0 +1,219 @@
+"""What the lifecycle can be told, and what it can ask for in return."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from runbell.core.job.record import Ending, Job
+from runbell.core.job.remote import LogLine, Remote, Scope
+from runbell.core.job.request import EarlyStopping, Policy, RunNames
+from runbell.core.metrics.series import Value
+from runbell.core.model import Instant, Seconds
+
+
+class Timing(NamedTuple):
+    call_timeout: Seconds = 30.0
+    settle: Seconds = 120.0
+    tick: Seconds = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """Time has passed, and there is no remote job to look at."""
+
+
+@dataclass(frozen=True, slots=True)
+class Claiming:
+    """A handler is ready to create the job under this fresh token."""
+
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class CreateRefused:
+    token: str
+    cause: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class CreateDeferred:
+    """No job was made, through no fault of the request."""
+
+    token: str
+    message: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class CancelFailed:
+    remote_name: str
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class TokenNotFound:
+    token: str
+    searched_at: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class Measured:
+    attempt: int
+    mark: str | None
+    latest: dict[str, Value]
+    step: int | None
+    rule: EarlyStopping | None
+    verdict: Ending | None
+    """What that rule makes of the curves."""
+    warning: str | None = None
+    """Why the rule cannot act, such as a metric that is not among those reported."""
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """What was gathered about an ending. It is all optional, so that nothing holds the ending back."""
+
+    lines: Sequence[LogLine] = ()
+    """Oldest first."""
+    secrets: Sequence[str] = ()
+    measured: Measured | None = None
+    unread: bool = False
+    """The logs could not be read, as opposed to being empty."""
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    remote: Remote
+    evidence: Evidence | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SeenUnlinked:
+    """The create worked only once the link to the experiment was left out."""
+
+    remote: Remote
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class RunOpened:
+    names: RunNames | None
+    fault: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RunClosed:
+    fault: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class Missing:
+    """The backend itself says that it has no such job."""
+
+    remote_name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Unreachable:
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class NoTwins:
+    """Lists that worked showed no unfinished job with an abandoned token."""
+
+
+@dataclass(frozen=True, slots=True)
+class Heard:
+    """A log read that worked. `line_at` is None if there was nothing new."""
+
+    remote_name: str
+    line_at: Instant | None
+    read_at: Instant
+
+
+@dataclass(frozen=True, slots=True)
+class EndAsked:
+    """A person's cancel or stop."""
+
+    ending: Ending
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyChanged:
+    change: Callable[[Policy], Policy]
+
+
+@dataclass(frozen=True, slots=True)
+class Published:
+    sequences: frozenset[int]
+
+
+@dataclass(frozen=True, slots=True)
+class Deleting:
+    pass
+
+
+Observation = (
+    Tick
+    | Claiming
+    | CreateRefused
+    | CreateDeferred
+    | CancelFailed
+    | TokenNotFound
+    | Seen
+    | SeenUnlinked
+    | RunOpened
+    | RunClosed
+    | Measured
+    | Missing
+    | Unreachable
+    | NoTwins
+    | Heard
+    | EndAsked
+    | PolicyChanged
+    | Published
+    | Deleting
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """Come back with Claiming."""
+
+
+@dataclass(frozen=True, slots=True)
+class Create:
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    scope: Scope
+    remote_name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Gather:
+    """Come back with Seen and its evidence."""
+
+    remote: Remote
+
+
+@dataclass(frozen=True, slots=True)
+class OpenRun:
+    """Come back with RunOpened."""
+
+
+@dataclass(frozen=True, slots=True)
+class CloseRun:
+    """Come back with RunClosed."""
+
+
+Action = Launch | Create | Cancel | Gather | OpenRun | CloseRun
+
+
+class Decision(NamedTuple):
+    job: Job
+    """The same object if nothing changed. Its outbox holds the new events."""
+    action: Action | None

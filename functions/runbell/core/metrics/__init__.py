@@ -1,0 +1,1 @@
+"""A job's curves, and when they say that it should stop."""

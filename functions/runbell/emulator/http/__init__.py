@@ -1,0 +1,1 @@
+"""The server, and the conventions of Google's REST APIs."""

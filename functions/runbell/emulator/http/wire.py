@@ -1,0 +1,147 @@
+"""Protobuf's JSON conventions: times, enums, int64, read masks and page tokens."""
+
+import base64
+import hashlib
+import json
+import math
+import re
+import time
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from functools import lru_cache
+from typing import Any
+
+from runbell.emulator.http.errors import ApiError, Json, invalid_field
+
+SECOND = 10**9
+FOREVER = 2**62
+
+_TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)", re.IGNORECASE)
+_DURATION = re.compile(r"(\d{1,12}(?:\.\d{1,9})?)s")
+_MAX_DEPTH = 64
+
+
+def nanos(seconds: float) -> int:
+    """Round to microseconds, so that a clock moved by 0.1 and then 0.2 reaches 0.3."""
+    return FOREVER if math.isinf(seconds) else min(round(seconds * 1e6) * 1000, FOREVER)
+
+
+def format_time(at: int) -> str:
+    seconds, fraction = divmod(at, SECOND)
+    digits = f".{fraction:09d}".removesuffix("000").removesuffix("000").removesuffix(".000")
+    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}{digits}Z"
+
+
+def parse_time(text: str) -> int:
+    match = _TIME.fullmatch(text)
+    if not match:
+        raise ValueError(f'"{text}" is not an RFC 3339 time, such as "2026-01-31T12:00:00Z"')
+    whole = datetime.fromisoformat((match[1] + match[3]).upper())
+    return int(whole.timestamp()) * SECOND + int((match[2] or "").ljust(9, "0"))
+
+
+def parse_duration(value: object, field: str) -> float:
+    match = _DURATION.fullmatch(value) if isinstance(value, str) else None
+    if not match:
+        raise invalid_field(field, 'Must be a duration in seconds, such as "3600s".')
+    return float(match[1])
+
+
+def parse_count(value: object, field: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", str(value)):
+        raise invalid_field(field, "Must be a whole number, 0 or more.")
+    return int(str(value))
+
+
+@lru_cache(maxsize=1024)
+def project_number(project: str) -> str:
+    if project.isdigit():
+        return project
+    return str(10**11 + int.from_bytes(hashlib.sha256(project.encode()).digest()[:8]) % (9 * 10**11))
+
+
+class Enum:
+    def __init__(self, numbers: dict[str, int]) -> None:
+        self.numbers = numbers
+        self.names = {number: name for name, number in numbers.items()}
+
+    def name(self, value: object, field: str) -> str:
+        if isinstance(value, str) and value in self.numbers:
+            return value
+        if isinstance(value, int) and value in self.names:
+            return self.names[value]
+        raise ApiError(400, f"Invalid value at '{field}' (TYPE_ENUM), {json.dumps(value)}")
+
+    def number(self, value: str | int) -> str | int:
+        """A value from the future has no number here, and passes as it is."""
+        return self.numbers.get(str(value), value)
+
+
+def camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
+def canonical(value: Any, user_maps: frozenset[str], depth: int = 0) -> Any:
+    """Copy with camelCase keys and no default values. The user's own maps stay as they are."""
+    if depth > _MAX_DEPTH:
+        raise ApiError(400, f"Invalid JSON payload received. It is nested more than {_MAX_DEPTH} deep.")
+    if isinstance(value, list):
+        return [canonical(item, user_maps, depth + 1) for item in value]
+    if not isinstance(value, dict):
+        return value
+    return {
+        camel(key): item if camel(key) in user_maps else canonical(item, user_maps, depth + 1)
+        for key, item in value.items()
+        if item not in (None, "", 0, [])
+    }
+
+
+def replace_at(value: Any, path: str, change: Callable[[Any], Any]) -> Any:
+    """Apply `change` at a dotted path, through any arrays, leaving the original untouched."""
+    if isinstance(value, list):
+        return [replace_at(item, path, change) for item in value]
+    key, _, rest = path.partition(".")
+    if not isinstance(value, dict) or key not in value:
+        return value
+    return {**value, key: replace_at(value[key], rest, change) if rest else change(value[key])}
+
+
+def parse_mask(text: str, fields: frozenset[str]) -> list[str] | None:
+    if text in ("", "*"):
+        return None
+    paths = [camel(path.strip()) for path in text.split(",")]
+    for path in paths:
+        if path.partition(".")[0] not in fields:
+            raise invalid_field("read_mask", f'There is no field "{path}".')
+    return paths
+
+
+def apply_mask(value: Json, paths: Iterable[str]) -> Json:
+    whole: Json = {}
+    parts: dict[str, list[str]] = {}
+    for path in paths:
+        key, _, rest = path.partition(".")
+        if not rest and key in value:
+            whole[key] = value[key]
+        elif isinstance(value.get(key), dict):
+            parts.setdefault(key, []).append(rest)
+    return {key: apply_mask(value[key], rests) for key, rests in parts.items()} | whole
+
+
+def page_token(query: str, position: object) -> str:
+    return base64.urlsafe_b64encode(json.dumps([_digest(query), position]).encode()).decode()
+
+
+def page_position(query: str, token: str) -> Any:
+    try:
+        digest, position = json.loads(base64.urlsafe_b64decode(token))
+    except (ValueError, TypeError):
+        digest = position = None
+    if digest != _digest(query):
+        raise invalid_field("page_token", "Not a token of this query. Keep the other parameters the same.")
+    return position
+
+
+def _digest(query: str) -> str:
+    return hashlib.sha256(ascii(query).encode()).hexdigest()[:12]

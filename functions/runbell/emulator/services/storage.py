@@ -1,0 +1,131 @@
+"""Cloud Storage's list and download, over the folder in which local jobs write."""
+
+import os
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from runbell.emulator.http import wire
+from runbell.emulator.http.errors import ApiError, Json
+from runbell.emulator.http.routing import Reply, Request, Route
+from runbell.emulator.world.state import World
+
+MAX_PAGE = 1000
+_OBJECTS = r"/storage/v1/b/(?P<bucket>[^/]+)/o"
+_GLOBS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+class Storage:
+    def __init__(self, world: World, calls: Counter[str]) -> None:
+        self._world, self._calls = world, calls
+        self._root = world.database.folder / "storage"
+        self._changes: dict[Path, tuple[int, int]] = {}  # A file's mtime, and that moment on our clock.
+
+    def routes(self) -> list[Route]:
+        one = re.compile(rf"(?:/download)?{_OBJECTS}/(?P<object>.+)", re.DOTALL)
+        return [
+            Route("GET", re.compile(_OBJECTS), self._list, "storage", project=None),
+            Route("GET", one, self._get, "storage", project=None),
+        ]
+
+    def write(self, uri: str, data: bytes, append: bool) -> None:
+        bucket, _, name = uri.removeprefix("gs://").partition("/")
+        path = self._path(bucket, name) if uri.startswith("gs://") and name else None
+        if path is None or name.endswith("/"):
+            raise ValueError(f'"{uri}" is not an object. Write gs://BUCKET/PATH, with no "." or "..".')
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab" if append else "wb") as file:
+            file.write(data)
+        self._changes[path] = (path.stat().st_mtime_ns, self._world.now)
+
+    def _path(self, bucket: str, name: str) -> Path | None:
+        """None for a name that leads anywhere but where it reads, by dots or by a link."""
+        parts = [bucket, *(name.split("/") if name else [])]
+        if {"", ".", ".."} & set(parts) or "\0" in bucket + name:
+            return None
+        path = self._root.joinpath(*parts)
+        return path if os.path.realpath(path) == str(path) else None
+
+    def _list(self, request: Request) -> Json:
+        bucket, query = request.path["bucket"], request.query
+        prefix, glob = query.get("prefix", ""), query.get("matchGlob", "**")
+        if "delimiter" in query or re.search(r"[\[{\\]", glob):
+            raise ApiError(400, "The emulator takes no delimiter, and only *, ** and ? in matchGlob.")
+        size = min(wire.parse_count(query.get("maxResults", 0), "maxResults") or MAX_PAGE, MAX_PAGE)
+        listing = f"{bucket} {prefix} {glob}"
+        after = wire.page_position(listing, query["pageToken"]) if "pageToken" in query else ""
+        pattern = re.sub(r"\*\*/?|(?s:.)", lambda part: _GLOBS.get(part[0]) or re.escape(part[0]), glob)
+        names = sorted(
+            name
+            for name in self._names(bucket, prefix.rpartition("/")[0])
+            if name > after and name.startswith(prefix) and re.fullmatch(pattern, name, re.DOTALL)
+        )
+        reply: Json = {"kind": "storage#objects"}
+        if items := [item for name in names[:size] if (item := self._describe(bucket, name))]:
+            reply["items"] = items
+        if len(names) > size:
+            reply["nextPageToken"] = wire.page_token(listing, names[size - 1])
+        return reply
+
+    def _names(self, bucket: str, folder: str) -> Iterator[str]:
+        if top := self._path(bucket, folder):
+            for place, _, files in os.walk(top):
+                yield from (Path(place, file).relative_to(self._root / bucket).as_posix() for file in files)
+
+    def _describe(self, bucket: str, name: str) -> Json | None:
+        path = self._path(bucket, name)
+        try:
+            if path is None or not path.is_file():
+                return None
+            status = path.stat()
+        except OSError:  # The name is too long, or its job has just removed it.
+            return None
+        updated = self._updated(path, status.st_mtime_ns)
+        return {
+            "kind": "storage#object",
+            "bucket": bucket,
+            "name": name,
+            "size": str(status.st_size),
+            "generation": str(updated // 1000),
+            "updated": wire.format_time(updated - updated % 10**6),
+        }
+
+    def _updated(self, path: Path, mtime: int) -> int:
+        if self._world.clock is time.time:
+            return mtime
+        if self._changes.get(path, (None,))[0] != mtime:
+            self._changes[path] = (mtime, max(0, self._world.now - max(0, time.time_ns() - mtime)))
+        return self._changes[path][1]
+
+    def _get(self, request: Request) -> Json | Reply:
+        bucket, name = request.path["bucket"], request.path["object"]
+        item = self._describe(bucket, name)
+        if item is None:
+            raise ApiError(404, f"No such object: {bucket}/{name}")
+        if request.query.get("alt") != "media":
+            return item
+        size = int(item["size"])
+        part = _byte_range(request.headers.get("range", ""), size)
+        start, stop = part or (0, size)
+        with (self._root / bucket / name).open("rb") as file:
+            file.seek(start)
+            data = file.read(stop - start)
+        self._calls["storage_bytes"] += len(data)
+        headers = {"Content-Type": "application/octet-stream"}
+        if part:
+            headers["Content-Range"] = f"bytes {start}-{stop - 1}/{size}"
+        return Reply(206 if part else 200, data, headers)
+
+
+def _byte_range(header: str, size: int) -> tuple[int, int] | None:
+    """Start and stop. A header that is no valid range is ignored, as HTTP has it."""
+    match = re.fullmatch(r"bytes=([0-9]{0,18})-([0-9]{0,18})", header)
+    first, last = match.groups() if match else ("", "")
+    if not (first or last) or (first and last and int(last) < int(first)):
+        return None
+    start = int(first) if first else max(0, size - int(last))
+    if start >= size:
+        raise ApiError(416, "The requested range cannot be satisfied.")
+    return start, min(size, int(last) + 1) if first and last else size

@@ -1,0 +1,1 @@
+"""The jobs that the emulator holds, and what time does to them."""

@@ -1,0 +1,131 @@
+"""A job is a timeline of steps. Its state is the last step whose time has come."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runbell.emulator.http import wire
+from runbell.emulator.http.errors import Json
+from runbell.emulator.world import enums
+from runbell.emulator.world.kinds import KINDS, Kind
+
+PRIMARY = "workerpool0-0"
+QUEUED_AFTER = wire.nanos(0.15)
+PENDING_AGAIN_AFTER = wire.nanos(2)
+
+
+class Step(NamedTuple):
+    at: int
+    state: str | int
+    error: Json | None = None
+    task_error: Json | None = None  # Why a pipeline's task failed, which its own error does not say.
+
+
+@dataclass(slots=True)
+class Job:
+    sequence: int
+    collection: str
+    project: str
+    location: str
+    id: str
+    body: Json
+    steps: list[Step]
+    reached: int = 0  # Index of the current step.
+    scripted_lines: list[tuple[int, str]] = field(default_factory=list)  # Times count from the start.
+    cancel_delay: int = 0
+    bare: bool = False
+    output_read: int | None = None  # Bytes taken from a local process; None unless one is being followed.
+    output_at: int = 0  # Time of the last line taken from it, so that the next is never earlier.
+    chosen_id: str | None = None  # Shown in place of `id`, which alone is unique across regions.
+    waiting_plan: Json | None = None  # For the supervisor of a local job that has yet to start.
+    task: str = "train"  # The name of a pipeline's task.
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.collection]
+
+    @property
+    def project_number(self) -> str:
+        return wire.project_number(self.project)
+
+    @property
+    def parent(self) -> str:
+        return parent(self.project, self.location, self.collection)
+
+    @property
+    def name(self) -> str:
+        return f"{self.parent}/{self.public_id}"
+
+    @property
+    def public_id(self) -> str:
+        return self.chosen_id or self.id
+
+    @property
+    def display_name(self) -> str:
+        return str(self.body.get("displayName", ""))
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return self.body.get("labels") or {}
+
+    @property
+    def spec(self) -> Json:
+        return self.body.get(self.kind.spec_field or "") or {}
+
+    @property
+    def timeout(self) -> float | None:
+        return wire.parse_duration(self.spec.get("scheduling", {}).get("timeout", "0s"), "timeout") or None
+
+    @property
+    def state(self) -> str | int:
+        return self.steps[self.reached].state
+
+    @property
+    def past(self) -> list[Step]:
+        return self.steps[: self.reached + 1]
+
+    @property
+    def future(self) -> list[Step]:
+        return self.steps[self.reached + 1 :]
+
+    @property
+    def created(self) -> int:
+        return self.steps[0].at
+
+    @property
+    def started(self) -> int | None:
+        return next((step.at for step in self.past if step.state == enums.RUNNING), None)
+
+    @property
+    def ended(self) -> int | None:
+        ended = None
+        for step in reversed(self.past):
+            if step.state not in enums.TERMINAL:
+                break
+            ended = step.at
+        return ended
+
+    @property
+    def updated(self) -> int:
+        updated = self.created
+        for step in self.past[1:]:
+            updated = max(step.at, updated + 1000)  # Every change shows, even on a stopped clock.
+        return updated
+
+    def scripted_output(self) -> Iterator[tuple[int, int, str]]:
+        """Each line's number, time and text, including those whose time has not come."""
+        started, ended = self.started, self.ended
+        if started is None:
+            return
+        for number, (offset, text) in enumerate(self.scripted_lines):
+            if ended is None or started + offset <= ended:
+                yield number, started + offset, text
+
+
+def parent(project: str, location: str, collection: str) -> str:
+    return f"projects/{wire.project_number(project)}/locations/{location}/{collection}"
+
+
+def pool_env(pool: Json) -> dict[str, str]:
+    task = pool.get("containerSpec") or pool.get("pythonPackageSpec") or {}
+    return {variable["name"]: variable.get("value", "") for variable in task.get("env", [])}

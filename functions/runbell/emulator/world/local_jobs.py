@@ -1,0 +1,156 @@
+"""Jobs whose image is `local`: the emulator's side of the supervisor.
+
+No process id is ever stored. A supervisor is alive for as long as it holds its lock file, and it is
+asked to stop through a file, so a reused id can neither fool the emulator nor get a stranger killed.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from runbell.emulator.http.errors import Json, invalid_field
+from runbell.emulator.world.job import Job, pool_env
+from runbell.emulator.world.kinds import CUSTOM
+
+MAX_REPLICAS = 32
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+_OUTPUT_FOLDERS = {
+    "AIP_MODEL_DIR": "model",
+    "AIP_CHECKPOINT_DIR": "checkpoints",
+    "AIP_TENSORBOARD_LOG_DIR": "logs",
+}
+
+
+def is_local(job: Job) -> bool:
+    return job.kind is CUSTOM and _has_local_image(job.spec.get("workerPoolSpecs", [{}])[0])
+
+
+def storage_path(data: Path, uri: str) -> Path:
+    parts = [part for part in uri.removeprefix("gs://").split("/") if part]
+    if not parts or {".", ".."} & set(parts) or "\0" in uri:
+        raise invalid_field("output_uri_prefix", 'Must name a bucket, and have no "." or ".." in its path.')
+    return data.joinpath("storage", *parts)
+
+
+def prepare(job: Job, data: Path) -> Json:
+    """Make the job's output folders, and return the supervisor's plan."""
+    pools = [
+        (index, pool, int(pool.get("replicaCount", 1)))
+        for index, pool in enumerate(job.spec["workerPoolSpecs"])
+        if _has_local_image(pool)
+    ]
+    if sum(count for _, _, count in pools) > MAX_REPLICAS:
+        raise invalid_field("replica_count", f"A local job can have at most {MAX_REPLICAS} replicas.")
+    shared = _output_folders(job, data) | {
+        "CLOUD_ML_JOB_ID": job.id,
+        "CLOUD_ML_PROJECT_ID": job.project_number,
+        "CLOUD_ML_REGION": job.location,
+        "PYTHONUNBUFFERED": "1",
+    }
+    # The names only tell the replicas apart: there is no network between them.
+    cluster = {f"workerpool{i}": [f"workerpool{i}-{n}:2222" for n in range(count)] for i, _, count in pools}
+    replicas = []
+    for index, pool, count in pools:
+        container = pool["containerSpec"]
+        command = container.get("command", []) + container.get("args", [])
+        if not command:
+            raise invalid_field(
+                "container_spec.command", 'The image "local" has no entrypoint. Give a command.'
+            )
+        for number in range(count):
+            task = {"type": f"workerpool{index}", "index": number}
+            env = _with_own_env(
+                shared | {"CLUSTER_SPEC": json.dumps({"cluster": cluster, "task": task})}, pool
+            )
+            replicas.append({"task": f"workerpool{index}-{number}", "command": command, "env": env})
+    return {"replicas": replicas, "timeout": job.timeout}
+
+
+def _has_local_image(pool: Json) -> bool:
+    return bool(pool.get("containerSpec", {}).get("imageUri") == "local")
+
+
+def _output_folders(job: Job, data: Path) -> dict[str, str]:
+    uri = job.spec.get("baseOutputDirectory", {}).get("outputUriPrefix")
+    base = storage_path(data, uri) if uri else data / "output" / job.id
+    try:
+        for folder in _OUTPUT_FOLDERS.values():
+            (base / folder).mkdir(parents=True, exist_ok=True)
+    except OSError as problem:
+        raise invalid_field("output_uri_prefix", f"Cannot make {base}: {problem.strerror}.") from None
+    return {variable: f"{base / folder}/" for variable, folder in _OUTPUT_FOLDERS.items()}
+
+
+def _with_own_env(env: dict[str, str], pool: Json) -> dict[str, str]:
+    def expand(match: re.Match[str]) -> str:
+        return match[0][1:] if match[1] else env.get(match[2], match[0])
+
+    for name, value in pool_env(pool).items():
+        env[name] = re.sub(r"(\$?)\$\((\w+)\)", expand, value)
+    path = env.get("PATH") or os.environ.get("PATH", os.defpath)
+    return env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{path}"}
+
+
+class Run:
+    def __init__(self, data: Path, job: Job) -> None:
+        self._folder = data / "runs" / job.id
+        self._child: subprocess.Popen[bytes] | None = None  # None if an earlier emulator started it.
+
+    def start(self, plan: Json) -> None:
+        self._folder.mkdir(parents=True)
+        (self._folder / "plan.json").write_text(json.dumps(plan))
+        with (self._folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Inherited, so that it is held from the first instant.
+            self._child = subprocess.Popen(
+                [sys.executable, "-I", "-S", _SUPERVISOR, self._folder],
+                # The host's own settings hold secrets, such as channel URLs, that are not the job's.
+                env={name: value for name, value in os.environ.items() if not name.startswith("RUNBELL_")},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[lock.fileno()],
+                start_new_session=True,
+            )
+
+    def cancel(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            (self._folder / "cancel").touch()
+
+    def is_over(self, *, wait: bool = False) -> bool:
+        try:
+            with (self._folder / "lock").open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError:
+            return False
+        except FileNotFoundError:
+            pass
+        return True
+
+    def output(self, offset: int) -> tuple[list[Any], int]:
+        """The whole lines written past `offset`, and the offset after them."""
+        try:
+            with (self._folder / "output.jsonl").open("rb") as file:
+                file.seek(offset)
+                data = file.read()
+        except FileNotFoundError:
+            return [], offset
+        whole = data[: data.rfind(b"\n") + 1]
+        return [json.loads(line) for line in whole.splitlines()], offset + len(whole)
+
+    def result(self) -> Json:
+        try:
+            return dict(json.loads((self._folder / "result.json").read_text()))
+        except (FileNotFoundError, ValueError):
+            return {"end": "internal"}  # The supervisor was killed, or the machine went down.
+
+    def discard(self) -> None:
+        if self._child:
+            self._child.wait()
+        shutil.rmtree(self._folder, ignore_errors=True)

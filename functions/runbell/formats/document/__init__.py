@@ -1,0 +1,1 @@
+"""From bytes to a tree that knows the line of each value."""

@@ -1,0 +1,183 @@
+"""A parsed file: its values as they were typed, and where each one stood."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from runbell.core.errors import InvalidInput, TooLarge
+from runbell.core.job.request import MAX_REQUEST_BYTES
+from runbell.formats.document.encoding import decode
+from runbell.formats.document.fields import Field, Report, place
+from runbell.formats.document.json_text import NotJson, read_json, starts_like_json, write_json
+from runbell.formats.document.nodes import (
+    NULLS,
+    VARIABLE,
+    Entries,
+    Items,
+    Node,
+    Scalar,
+    TooBig,
+    Unreadable,
+    check_depth,
+    checked_text,
+    is_null,
+)
+from runbell.formats.document.yaml_text import read_yaml
+
+ROOM_FOR_ID = 1024
+"""How far past the limit a request may grow, so that one at the limit can be rerun under a longer id."""
+
+
+@dataclass(frozen=True, repr=False)
+class Document:
+    root: Node
+    source: str | None = None
+    path: str = ""
+    """Where the root stands in the file, for a document made by `child`."""
+
+    def to_json(self) -> str:
+        return write_json(self.root)
+
+    def to_value(self) -> Any:
+        """Dicts, lists, None, and every other scalar as the text that was typed."""
+        return _plain(self.root)
+
+    def child(self, key: str) -> "Document":
+        """The part under `key`, keeping its line numbers. Raises InvalidInput if there is none."""
+        node = self.root.find(key) if isinstance(self.root, Entries) else None
+        path = f"{self.path}.{key}".lstrip(".")
+        if node is None:
+            raise InvalidInput(f"{place(self.source, self.root.line, path)}is missing. Add it")
+        return Document(node, self.source, path)
+
+    def field(self) -> Field:
+        """The root, ready to be read by type. Problems gather in its `report`."""
+        return Field(self.root, self.path, self.root.line, Report(self.source))
+
+
+def load(data: bytes, source: str | None = None) -> Document:
+    """Parse YAML or JSON, whatever the file is called. Raises InvalidInput or TooLarge."""
+    with refusing(source):
+        return Document(within_size(_parse(decode(data))), source)
+
+
+def from_value(value: object) -> Document:
+    """A document of Python's JSON types. Raises InvalidInput or TooLarge."""
+    with refusing(None):
+        return Document(within_size(_Converter().node(value, "", 1)))
+
+
+def load_stored(text: str, source: str) -> Document:
+    """A request that was accepted and stored as JSON. Its id may have taken it past the size limit."""
+    with refusing(source):
+        return Document(read_json(text), source)
+
+
+def substitute(doc: Document, variables: Mapping[str, str]) -> Document:
+    """Replace `${NAME}` in values, once, for these names only. Raises InvalidInput or TooLarge."""
+    with refusing(doc.source):
+        for value in variables.values():
+            checked_text(value, 0)
+        return replace(doc, root=within_size(_Substitution(variables).node(doc.root), ROOM_FOR_ID))
+
+
+@contextmanager
+def refusing(source: str | None) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        refusal = TooLarge if isinstance(error, TooBig) else InvalidInput
+        raise refusal(f"{place(source, error.line, '') or 'request: '}{error.problem}") from None
+
+
+def within_size(node: Node, room: int = 0) -> Node:
+    if len(write_json(node).encode()) > MAX_REQUEST_BYTES + room:
+        raise TooBig
+    return node
+
+
+def _parse(text: str) -> Node:
+    if not starts_like_json(text):
+        return read_yaml(text)
+    try:
+        return read_json(text)
+    except NotJson as json_error:
+        try:
+            return read_yaml(text)
+        except Unreadable:
+            if re.match(r'[\s\[{]*"', text):
+                raise json_error from None
+            raise
+
+
+def _plain(node: Node) -> Any:
+    if isinstance(node, Entries):
+        return {key: _plain(value) for key, value in node.entries.items()}
+    if isinstance(node, Items):
+        return [_plain(item) for item in node.items]
+    return None if is_null(node) else node.text
+
+
+class _Budget:
+    """Stops a small input that expands without bound before it has used the memory."""
+
+    left = MAX_REQUEST_BYTES
+
+    def spend(self, text: str) -> str:
+        self.left -= len(text)
+        if self.left < 0:
+            raise TooBig
+        return text
+
+
+class _Converter(_Budget):
+    def node(self, value: object, path: str, depth: int) -> Node:
+        self.spend(",")
+        if isinstance(value, Mapping):
+            check_depth(depth, 0)
+            return Entries(dict(self.entry(key, item, path, depth) for key, item in value.items()))
+        if isinstance(value, list | tuple):
+            check_depth(depth, 0)
+            return Items([self.node(item, f"{path}[{i}]", depth + 1) for i, item in enumerate(value)])
+        if isinstance(value, str):
+            return Scalar(self.text(value))
+        return Scalar(self.spend(_literal(value, path)), unquoted=True)
+
+    def entry(self, key: object, value: object, path: str, depth: int) -> tuple[str, Node]:
+        if not isinstance(key, str):
+            raise Unreadable(0, f"{place(None, 0, path)}has a key of type {type(key).__name__}. Use str")
+        return self.text(key), self.node(value, Field.join(path, key), depth + 1)
+
+    def text(self, value: str) -> str:
+        return checked_text(self.spend(str.__str__(value)), 0)
+
+
+def _literal(value: object, path: str) -> str:
+    if value is None:
+        return "null"
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int) and value.bit_length() <= 1024:
+        return int.__repr__(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return float.__repr__(value)
+    what = "this number" if isinstance(value, int | float) else f"a value of type {type(value).__name__}"
+    raise Unreadable(0, f"{place(None, 0, path)}JSON cannot hold {what}. Pass a str or a finite number")
+
+
+class _Substitution(_Budget):
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        self.variables = variables
+
+    def node(self, node: Node) -> Node:
+        if isinstance(node, Entries):
+            return replace(node, entries={key: self.node(value) for key, value in node.entries.items()})
+        if isinstance(node, Items):
+            return replace(node, items=[self.node(item) for item in node.items])
+        text = VARIABLE.sub(lambda match: self.spend(self.variables.get(match[1], match[0])), node.text)
+        if text == node.text:
+            return node
+        return Scalar(text, node.unquoted and text not in NULLS, node.line)

@@ -1,0 +1,1 @@
+"""What surrounds a job: the request, a schedule or a watch."""

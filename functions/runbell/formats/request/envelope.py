@@ -1,0 +1,139 @@
+"""The request around a job: what can be told or changed without checking the job itself."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import astuple, replace
+from typing import Any
+
+from runbell.core.ids import derived_id, job_id
+from runbell.formats.context import Context, Flags
+from runbell.formats.document.nodes import (
+    VARIABLE,
+    Entries,
+    Items,
+    Node,
+    Scalar,
+    Unreadable,
+    camel,
+    checked_text,
+    is_null,
+)
+from runbell.formats.document.reading import ROOM_FOR_ID, Document, refusing, within_size
+from runbell.formats.names import MAX_NAME_LENGTH
+from runbell.formats.parsed_job import MISPLACED
+from runbell.formats.request.forms import form_of_fragment, forms_of
+
+
+def is_bare(root: Node) -> bool:
+    """Whether the whole document is the job. One with only a request's keys still lacks its job."""
+    if not isinstance(root, Entries):
+        return True
+    return "job" not in root.entries and not all(camel(key) in MISPLACED for key in root.entries)
+
+
+def given_id(doc: Document) -> str | None:
+    request = _wrapped(doc.root)
+    paths = [("job", *form.id_path) for form in forms_of(request.find("job")) if form.id_path]
+    return _text_at(doc.root, ("id",)) or _text_at(request, *paths)
+
+
+def given_name(doc: Document) -> str | None:
+    request = _wrapped(doc.root)
+    return _text_at(request, ("name",), *(("job", *form.name_path) for form in forms_of(request.find("job"))))
+
+
+def with_id(doc: Document, id: str) -> Document:
+    return complete(doc, Flags(id=id))
+
+
+def complete(doc: Document | None, flags: Flags) -> Document:
+    """The request with the flags laid over it. Raises InvalidInput."""
+    doc = doc or Document(Entries({}))
+    settings = {"id": flags.id, "name": flags.name, "location": flags.location}
+    if not flags.for_job and not flags.labels and all(value is None for value in settings.values()):
+        return doc
+    with refusing(doc.source):
+        for text in _texts(astuple(flags)):
+            checked_text(text, 0)
+        request = _wrapped(doc.root)
+        job = request.find("job") or Entries({})
+        if isinstance(job, Entries):
+            if flags.for_job:
+                job = _complete_job(job, flags)
+            if flags.name is not None and job.find("displayName"):
+                job = job.put("displayName", Scalar(flags.name))
+            if flags.labels:
+                job = job.put("labels", None)  # As in gcloud, the flag replaces the job's own.
+            request = request.put("job", job)
+        for key, value in settings.items():
+            if value is not None:
+                request = request.put(key, Scalar(value))
+        if added := {key: Scalar(value) for key, value in flags.labels.items()}:
+            request = request.within("labels", lambda old: replace(old, entries={**old.entries, **added}))
+        return replace(doc, root=within_size(request, ROOM_FOR_ID))
+
+
+def fingerprint(doc: Document) -> str:
+    """Stored with every job and compared with later requests, so this must never change."""
+    request = _canonical(_wrapped(doc.root).put("id", None))
+    return hashlib.sha256(json.dumps(request, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def resolve_id(doc: Document, context: Context) -> str:
+    variables = {**time_variables(context), "RUNBELL_ID": ""}
+
+    def expand(text: str) -> str:
+        return VARIABLE.sub(lambda match: variables.get(match[1], match[0]), text)
+
+    if given := given_id(doc):
+        return job_id(expand(given))
+    return derived_id(expand(name_of(doc, context)), context.unique)
+
+
+def name_of(doc: Document, context: Context) -> str:
+    stem = "".join(c for c in context.default_name or "" if c.isprintable()).strip()[:MAX_NAME_LENGTH]
+    return given_name(doc) or stem or "job"
+
+
+def time_variables(context: Context) -> dict[str, str]:
+    return {"RUNBELL_DATE": f"{context.time:%Y-%m-%d}", "RUNBELL_TIME": f"{context.time:%Y%m%d-%H%M%S}"}
+
+
+def _wrapped(root: Node) -> Entries:
+    return root if isinstance(root, Entries) and not is_bare(root) else Entries({"job": root}, root.line)
+
+
+def _complete_job(job: Entries, flags: Flags) -> Entries:
+    form = next(iter(forms_of(job)), None) or form_of_fragment(job)
+    unfit = [name for name in flags.for_job if name not in form.flags]
+    if unfit or form.complete is None:
+        names = ", ".join("arguments" if name == "args" else f"--{name.replace('_', '-')}" for name in unfit)
+        raise Unreadable(job.line, f"{form.title} takes no {names}. Leave that out")
+    return form.complete(job, flags)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | Sequence):
+        for inner in value.items() if isinstance(value, Mapping) else value:
+            yield from _texts(inner)
+
+
+def _text_at(root: Node, *paths: tuple[str, ...]) -> str | None:
+    for path in paths:
+        node: Node | None = root
+        for key in path:
+            node = node.find(key) if isinstance(node, Entries) else None
+        if isinstance(node, Scalar) and node.text:
+            return node.text
+    return None
+
+
+def _canonical(node: Node) -> Any:
+    if isinstance(node, Entries):
+        return {key: None if is_null(value) else _canonical(value) for key, value in node.entries.items()}
+    if isinstance(node, Items):
+        return [_canonical(item) for item in node.items]
+    return node.text

@@ -1,0 +1,125 @@
+"""The forms that a job can take, told apart by their deciding keys. A new form is a module and a row."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from runbell.formats import ai_platform
+from runbell.formats.context import TASK_FLAGS, TRIAL_FLAGS, Flags
+from runbell.formats.document.fields import Field, suggest
+from runbell.formats.document.nodes import Entries, Node, camel, is_showable
+from runbell.formats.parsed_job import Draft, Setup
+from runbell.formats.submarine import experiment
+from runbell.formats.vertex import batch, custom, pipeline, short, tuning
+
+
+@dataclass(frozen=True)
+class Form:
+    title: str
+    deciding_keys: tuple[str, ...]
+    read: Callable[[Field, Setup], Draft]
+    complete: Callable[[Entries, Flags], Entries] | None = None
+    flags: tuple[str, ...] = TASK_FLAGS
+    """The ones that `complete` applies."""
+    name_path: tuple[str, ...] = ("displayName",)
+    id_path: tuple[str, ...] | None = None
+    """Where the job itself can give the request's default id."""
+
+
+_SHORT = Form("the short form", ("image",), short.read, short.complete)
+_SPEC = Form("a CustomJobSpec", ("workerPoolSpecs",), custom.read_spec, custom.complete_spec)
+_JOB = Form("a CustomJob", ("jobSpec",), custom.read_job, custom.complete_job)
+FORMS = (
+    _SHORT,
+    _SPEC,
+    _JOB,
+    Form("a HyperparameterTuningJob", ("studySpec",), tuning.read, tuning.complete, TASK_FLAGS + TRIAL_FLAGS),
+    Form("a BatchPredictionJob", ("inputConfig",), batch.read, batch.complete, ("machine", "accelerator")),
+    Form("a PipelineJob", ("pipelineSpec", "templateUri"), pipeline.read, flags=()),
+    Form(
+        "a compiled pipeline",
+        ("pipelineInfo",),
+        pipeline.read_compiled,
+        flags=(),
+        name_path=("pipelineInfo", "name"),
+    ),
+    Form(
+        "an AI Platform Training job",
+        ("trainingInput",),
+        ai_platform.read,
+        ai_platform.complete,
+        TASK_FLAGS + TRIAL_FLAGS,
+        name_path=("jobId",),
+        id_path=("jobId",),
+    ),
+    Form(
+        "a Submarine experiment",
+        ("meta",),
+        experiment.read,
+        experiment.complete,
+        ("image",),
+        name_path=("meta", "name"),
+    ),
+    Form(
+        "a Submarine experiment as its server describes it",
+        ("experimentId",),
+        experiment.read_described,
+        flags=(),
+        name_path=("spec", "meta", "name"),
+    ),
+)
+_NEAR_MISSES = {
+    "apiVersion": "is a Kubernetes manifest, not a job. Compile a pipeline with KFP 2, to plain YAML",
+    "trainingTaskInputs": "is a TrainingPipeline, which Runbell does not start. Send its trainingTaskInputs",
+    "result": "is a whole reply of a Submarine server. Keep only what is under result",
+    "trialJobSpec": "has no studySpec. Add one, with metrics and parameters",
+    "outputConfig": "has no inputConfig. Add one, with instancesFormat and a source",
+    "runtimeConfig": "has no pipeline. Put the compiled one under pipelineSpec, or give a templateUri",
+    "scaleTier": "is the inside of an AI Platform Training job. Put it under trainingInput:",
+    "predictionInput": "is an AI Platform prediction job, and is not translated. Write a BatchPredictionJob",
+}
+
+
+def forms_of(job: Node | None) -> list[Form]:
+    if not isinstance(job, Entries):
+        return []
+    return [form for form in FORMS if any(job.find(key) for key in form.deciding_keys)]
+
+
+def form_of_fragment(job: Entries) -> Form:
+    """The form that flags should give a job with no deciding key."""
+    keys = {camel(key) for key in job.entries}
+    if keys & {"jobSpec", "displayName", "encryptionSpec"}:
+        return _JOB
+    short_keys = {camel(key) for key in short.KEYS}
+    return _SHORT if keys <= short_keys or keys & (short_keys - {"serviceAccount"}) else _SPEC
+
+
+def read_job(field: Field, setup: Setup) -> Draft | None:
+    forms = forms_of(field.node)
+    if not isinstance(field.node, Entries):
+        field.refuse("is not a mapping. Write a job, such as {image: IMAGE}")
+    elif not forms:
+        _refuse_undecided(field)
+    elif len(forms) > 1:
+        keys = " and ".join(key for form in forms for key in form.deciding_keys if field.node.find(key))
+        field.refuse(f"has {keys}, which belong to different forms of job. Keep one")
+    else:
+        return forms[0].read(field, setup)
+    return None
+
+
+def _refuse_undecided(field: Field) -> None:
+    keys = {camel(key) for key in field.entries()}
+    if problem := next((problem for key, problem in _NEAR_MISSES.items() if key in keys), None):
+        field.refuse(problem)
+        return
+    field.refuse(
+        "does not say what to run: image, workerPoolSpecs or jobSpec is missing. "
+        "Add one, or pass --image and --machine"
+    )
+    known = ["job", *(key for form in FORMS for key in form.deciding_keys)]
+    for key, entry in field.entries().items():
+        if field.report.is_full:
+            return
+        if camel(key) not in known and is_showable(key) and (hint := suggest(key, known)).endswith("?"):
+            entry.refuse(f"unknown field. {hint}")

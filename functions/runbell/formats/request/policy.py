@@ -1,0 +1,135 @@
+"""What Runbell does about a job. A request's policy is read as a change to the empty one."""
+
+from collections.abc import Collection
+from typing import Any
+
+from runbell.core.job.request import (
+    FAILURE_CAUSES,
+    MAX_ATTEMPTS,
+    RETRIED_BY_DEFAULT,
+    EarlyStopping,
+    Kind,
+    Policy,
+    Retry,
+    Thresholds,
+)
+from runbell.formats.document.fields import Field
+from runbell.formats.document.nodes import Entries, quoted
+from runbell.formats.document.reading import Document
+from runbell.formats.request.goals import looks_higher_is_better
+
+CHANGEABLE = ("warn", "limits", "early_stopping", "notify")
+_WITHOUT_SILENCE = ("batch", "pipeline", "submarine")
+_FIXED = dict.fromkeys(
+    ("id", "name", "project", "location", "labels", "job", "experiment", "retry"),
+    f"Only {', '.join(CHANGEABLE)} can change once a job is accepted",
+)
+
+
+def read_policy_change(doc: Document, kind: Kind, policy: Policy, channels: Collection[str] | None) -> Policy:
+    """Apply a JSON merge patch, in which `none` clears as null does. Raises InvalidInput."""
+    root = doc.field()
+    # A Submarine experiment's job can change too, which is for the caller to read.
+    keys = (*CHANGEABLE, "job") if kind == "submarine" else CHANGEABLE
+    changed = change_policy(policy, root.members(keys, hints=_FIXED, keep_null=True), kind, channels)
+    root.report.raise_problems()
+    return changed
+
+
+def change_policy(
+    policy: Policy, given: dict[str, Field], kind: Kind | None, channels: Collection[str] | None
+) -> Policy:
+    changed = policy.model_copy()
+    if field := given.get("warn"):
+        changed.warn = _thresholds(field, policy.warn, kind)
+    if field := given.get("limits"):
+        changed.limits = _thresholds(field, policy.limits, kind)
+    if field := given.get("notify"):
+        changed.notify = None if field.is_none else _channels(field, channels)
+    if field := given.get("early_stopping"):
+        changed.early_stopping = None if field.is_none else _early_stopping(field, policy.early_stopping)
+        if changed.early_stopping and kind not in (None, "custom"):
+            field.refuse(f"does not fit a {kind} job. Remove it")
+    for clock in Thresholds.model_fields:
+        warn, limit = getattr(changed.warn, clock), getattr(changed.limits, clock)
+        if "warn" in given and warn and limit and warn >= limit:
+            given["warn"].warn(f"{clock} is not below limits.{clock}, so it gives no notice. Lower it")
+    return changed
+
+
+def read_retry(field: Field | None) -> tuple[Retry, list[Field]]:
+    """The retry policy, and the fallbacks still to be read."""
+    given = field.members(("max_attempts", "causes", "fallbacks")) if field else {}
+    fallbacks = given["fallbacks"].items() if "fallbacks" in given else []
+    if len(fallbacks) >= MAX_ATTEMPTS:
+        given["fallbacks"].refuse(
+            f"a job has at most {MAX_ATTEMPTS} attempts. Keep {MAX_ATTEMPTS - 1} or fewer"
+        )
+        fallbacks = []
+    attempts = 1 + len(fallbacks)
+    if limit := given.get("max_attempts"):
+        attempts = limit.integer(1, MAX_ATTEMPTS) or attempts
+        if attempts <= len(fallbacks):
+            limit.warn(f"leaves a fallback unused. Raise it to {1 + len(fallbacks)}")
+    elif field and not fallbacks:
+        field.warn("retries nothing. Add max_attempts or fallbacks")
+    causes: tuple[str, ...] = RETRIED_BY_DEFAULT
+    if "causes" in given:
+        named = (item.choice(FAILURE_CAUSES, "a cause of failure") for item in given["causes"].items())
+        causes = tuple(dict.fromkeys(filter(None, named)))
+        if not causes:
+            given["causes"].warn("is empty, so nothing is retried. Remove it to get the default")
+    return Retry(max_attempts=attempts, causes=causes), fallbacks
+
+
+def _thresholds(field: Field, current: Thresholds, kind: Kind | None) -> Thresholds:
+    if field.is_none:
+        return Thresholds()
+    seconds = current.model_dump()
+    for clock, member in field.members(list(seconds), keep_null=True).items():
+        seconds[clock] = None if member.is_none else member.duration()
+        if seconds[clock] == 0:
+            member.refuse("is zero. Write a longer time, or none")
+        elif seconds[clock] and clock == "silence" and kind in _WITHOUT_SILENCE:
+            member.refuse(f"does not fit a {kind} job. Remove it")
+    return Thresholds(**seconds)
+
+
+def _channels(field: Field, known: Collection[str] | None) -> tuple[str, ...]:
+    names = []
+    for item in field.items():
+        name = item.matching(
+            r"[^/\x00-\x1f]{1,128}", "is not a channel's name. Name one from RUNBELL_CHANNELS"
+        )
+        if name is None:
+            continue
+        if known is not None and name not in known:
+            way_out = f"Use one of: {', '.join(sorted(known))}" if known else "Add it to RUNBELL_CHANNELS"
+            item.refuse(f"{quoted(name)} is not a channel. {way_out}")
+        names.append(name)
+    return tuple(dict.fromkeys(names))
+
+
+def _early_stopping(field: Field, current: EarlyStopping | None) -> EarlyStopping | None:
+    given = field.members(list(EarlyStopping.model_fields), keep_null=True)
+    values: dict[str, Any] = current.model_dump() if current else {}
+    for key, member in given.items():
+        values[key] = None if member.is_none else _stopping_value(key, member)
+    if values.get("metric") is None:
+        if isinstance(field.node, Entries) and ("metric" not in given or given["metric"].is_none):
+            field.refuse("has no metric. Name one, such as val_loss")
+        return None
+    if not values.get("goal") and looks_higher_is_better(values["metric"]):
+        field.warn(
+            "goal is min by default, but higher looks better for this metric, so a job that improves "
+            "would be stopped. Write goal: max, or goal: min if that is meant"
+        )
+    return EarlyStopping(**{key: value for key, value in values.items() if value is not None})
+
+
+def _stopping_value(key: str, field: Field) -> str | float | None:
+    if key == "metric":
+        return field.matching(r"[^\x00-\x1f]{1,256}", "is not a metric's name. Write it like val_loss")
+    if key == "goal":
+        return field.choice(("min", "max"), "a goal")
+    return field.integer(1, 1_000_000) if key == "patience" else field.number()

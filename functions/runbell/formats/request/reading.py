@@ -1,0 +1,141 @@
+"""A document in, a checked request out."""
+
+import json
+
+from runbell.core.errors import InvalidInput
+from runbell.core.job.request import Body, Experiment, Policy, Request, Retry, Variant
+from runbell.formats.context import Context
+from runbell.formats.document.fields import Field
+from runbell.formats.document.nodes import Entries, Scalar
+from runbell.formats.document.reading import Document, substitute
+from runbell.formats.names import MAX_LABELS, read_labels, read_location, read_name, read_project
+from runbell.formats.parsed_job import Draft, Setup
+from runbell.formats.request.envelope import fingerprint, is_bare, name_of, resolve_id, time_variables
+from runbell.formats.request.forms import read_job
+from runbell.formats.request.policy import CHANGEABLE, change_policy, read_retry
+from runbell.formats.vertex.output import settle_output
+from runbell.formats.vertex.placement import placement_of
+from runbell.formats.vertex.regions import check_fallback, check_first_region
+
+_KEYS = ("id", "name", "project", "location", "labels", "job", "experiment", "retry", *CHANGEABLE)
+_FALLBACK_KEYS = ("location", "output", "machine", "accelerator", "strategy")
+
+
+def read_request(doc: Document, context: Context) -> Request:
+    """Raises InvalidInput with every problem that can be found."""
+    id = resolve_id(doc, context)
+    filled = substitute(doc, {**time_variables(context), "RUNBELL_ID": id})
+    root = filled.field()
+    given = {"job": root} if is_bare(root.node) else root.members(_KEYS)
+    _check_identity(doc, given)
+    project = read_project(given["project"], context) if "project" in given else None
+    location = read_location(given["location"]) if "location" in given else None
+    experiment = _read_experiment(given["experiment"], id) if "experiment" in given else None
+    retry, fallbacks = read_retry(given.get("retry"))
+
+    labels = read_labels(given.get("labels"))
+    setup = Setup(id, name_of(filled, context), labels, given.get("experiment"), context)
+    draft = read_job(given.get("job") or Field(Entries({}), root.path, root.line, root.report), setup)
+    policy = change_policy(Policy(retry=retry), given, draft.kind if draft else None, context.channels)
+    if draft is None:
+        raise InvalidInput(*root.report.sorted_problems())
+
+    variants = [_first_attempt(given, draft, location, setup)]
+    for fallback in fallbacks:
+        variants.append(_read_fallback(fallback, draft, variants, setup))
+    _check_fit(given, draft, policy, variants[0])
+    _warn_of_spot(given, retry, variants)
+    root.report.raise_problems()
+    return Request(
+        id=id,
+        name=setup.name,
+        kind=draft.kind,
+        project=project or context.project or "",
+        labels=draft.labels,
+        policy=policy,
+        experiment=experiment,
+        variants=variants,
+        fingerprint=fingerprint(doc),
+        document=doc.to_json(),
+        warnings=root.report.warnings,
+    )
+
+
+def _check_identity(doc: Document, given: dict[str, Field]) -> None:
+    if "name" in given:
+        read_name(given["name"])
+    if "id" in given and given["id"].matching(r"(?s).*\S.*", "is empty. Give an id, or remove the key"):
+        typed = doc.child("id").root
+        if isinstance(typed, Scalar) and "${RUNBELL_ID}" in typed.text:
+            given["id"].refuse("cannot be made from ${RUNBELL_ID}. Use ${RUNBELL_DATE} or ${RUNBELL_TIME}")
+
+
+def _check_fit(given: dict[str, Field], draft: Draft, policy: Policy, first: Variant) -> None:
+    if len(draft.labels) > MAX_LABELS:
+        given.get("labels", given["job"]).refuse(
+            f"the job has {len(draft.labels)} labels. Keep to {MAX_LABELS}, since Runbell adds its own"
+        )
+    if "experiment" in given and draft.kind != "custom":
+        given["experiment"].refuse(f"does not fit a {draft.kind} job. Remove it")
+    if "location" in given and draft.kind == "submarine":
+        given["location"].warn("does not move a Submarine experiment. Remove it")
+    if policy.early_stopping and draft.kind == "custom" and first.placement.output is None:
+        given["early_stopping"].refuse(
+            "reads metrics from the job's output directory, and it has none. "
+            "Give the job an output or baseOutputDirectory, or set RUNBELL_STAGING_BUCKET"
+        )
+
+
+def _warn_of_spot(given: dict[str, Field], retry: Retry, variants: list[Variant]) -> None:
+    if not any(variant.placement.strategy == "SPOT" for variant in variants[: retry.max_attempts]):
+        return
+    problem = "a SPOT machine can be taken back at any time, and Runbell would not retry the job"
+    if retry.max_attempts == 1:
+        given.get("retry", given["job"]).warn(f"{problem}. Give the request retry: {{max_attempts: 3}}")
+    elif "preempted" not in retry.causes:
+        given["retry"].warn(f"{problem}. Add preempted to causes")
+
+
+def _read_experiment(field: Field, id: str) -> Experiment | None:
+    given = field.members(("name", "run"))
+    if "name" not in given and isinstance(field.node, Entries):
+        field.refuse("has no name. Write {name: NAME}")
+    problem = "is not a name that Vertex AI Experiments takes. Use a-z, 0-9 and -"
+    names = {key: member.matching(r"[a-z0-9][a-z0-9-]{0,127}", problem) for key, member in given.items()}
+    name, run = names.get("name"), names.get("run") or id.replace("_", "-")
+    if name and len(f"{name}-{run}") > 128:
+        field.refuse("name and run are over 127 characters together. Shorten one")
+    return Experiment(name=name, run=run) if name else None
+
+
+def _first_attempt(given: dict[str, Field], draft: Draft, location: str | None, setup: Setup) -> Variant:
+    location = location or draft.location
+    variant = _variant(draft, _copy(draft.body), location or setup.context.location, setup, given["job"])
+    # With no deployment to check against, the default location is only a guess.
+    if location or setup.context.project is not None:
+        check_first_region(variant, given.get("location", given["job"]))
+    return variant
+
+
+def _read_fallback(field: Field, draft: Draft, earlier: list[Variant], setup: Setup) -> Variant:
+    change = field.members(_FALLBACK_KEYS, keep_null=True)
+    change = {key: member for key, member in change.items() if key == "accelerator" or not member.is_null}
+    if draft.vary is None:
+        field.refuse(f"does not fit a {draft.kind} job. Remove it")
+        return earlier[0]
+    body = _copy(draft.body)
+    draft.vary(body, change)
+    location = read_location(change["location"]) if "location" in change else None
+    variant = _variant(draft, body, location or earlier[0].placement.location, setup, field)
+    check_fallback(draft.kind, variant, earlier, change.get("location", field))
+    return variant
+
+
+def _variant(draft: Draft, body: Body, location: str, setup: Setup, field: Field) -> Variant:
+    settle_output(draft.kind, body, location, setup, field)
+    return Variant(placement=placement_of(draft.kind, location, body), body=body)
+
+
+def _copy(body: Body) -> Body:
+    """Of plain dicts, with none of the reader's bookkeeping."""
+    return dict(json.loads(json.dumps(body)))

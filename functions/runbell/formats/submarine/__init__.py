@@ -1,0 +1,1 @@
+"""Apache Submarine's one kind of job."""

@@ -1,0 +1,71 @@
+"""Machines and their accelerators."""
+
+from runbell.core.job.request import Body
+from runbell.formats.document.fields import Field
+from runbell.formats.vertex.protos import descriptor, read_enum
+
+DEFAULT_MACHINE = "n1-standard-4"
+_ON_N1 = tuple(f"NVIDIA_TESLA_{model}" for model in ("K80", "P4", "P100", "V100", "T4"))
+# These come built into a machine family: the smallest machine for each count.
+_BUILT_IN = {
+    "NVIDIA_L4": {1: "g2-standard-4", 2: "g2-standard-24", 4: "g2-standard-48", 8: "g2-standard-96"},
+    "NVIDIA_TESLA_A100": {**{n: f"a2-highgpu-{n}g" for n in (1, 2, 4, 8)}, 16: "a2-megagpu-16g"},
+    "NVIDIA_A100_80GB": {n: f"a2-ultragpu-{n}g" for n in (1, 2, 4, 8)},
+    "NVIDIA_H100_80GB": {n: f"a3-highgpu-{n}g" for n in (1, 2, 4, 8)},
+    "NVIDIA_H100_MEGA_80GB": {8: "a3-megagpu-8g"},
+    "NVIDIA_H200_141GB": {8: "a3-ultragpu-8g"},
+    "NVIDIA_B200": {8: "a4-highgpu-8g"},
+    "NVIDIA_GB200": {4: "a4x-highgpu-4g"},
+    "NVIDIA_RTX_PRO_6000": {n: f"g4-standard-{48 * n}" for n in (1, 2, 4, 8)},
+    "TPU_V2": {8: "cloud-tpu"},
+    "TPU_V3": {8: "cloud-tpu"},
+}
+_LARGER_WITH_ONE_L4 = tuple(f"g2-standard-{cpus}" for cpus in (8, 12, 16, 32))
+
+
+def read_machine(field: Field) -> str | None:
+    return field.matching(r"[a-z][a-z0-9-]{1,62}", f"is not a machine type. Write it like {DEFAULT_MACHINE}")
+
+
+def read_accelerator(field: Field) -> Body:
+    """`TYPE`, `TYPE:COUNT` or `none`, as the fields of a MachineSpec."""
+    if field.is_none:
+        return {}
+    text = field.matching(
+        r"[A-Za-z][\w -]*(: ?[1-9][0-9]{0,3})?", "is not an accelerator. Write it like NVIDIA_L4:1, or none"
+    )
+    if text is None:
+        return {}
+    model, _, count = text.partition(":")
+    name = read_enum(field, descriptor("MachineSpec").fields_by_name["accelerator_type"].enum_type, model)
+    return {"acceleratorType": name, "acceleratorCount": int(count or 1)} if name else {}
+
+
+def machine_for(spec: Body) -> str | None:
+    """The smallest machine known to take the spec's accelerators."""
+    model = spec.get("acceleratorType")
+    if model is None or model in _ON_N1:
+        return DEFAULT_MACHINE
+    return _BUILT_IN.get(model, {}).get(spec.get("acceleratorCount", 1))
+
+
+def pick_machine(spec: Body, field: Field) -> None:
+    spec["machineType"] = machine_for(spec)
+    if spec["machineType"] is None:
+        field.refuse("has no default machine for this type and count. Name one with machine")
+
+
+def warn_of_mismatch(spec: Body, field: Field) -> None:
+    """Only a warning, since Google's catalogue moves faster than this table."""
+    machine, fitting = spec.get("machineType"), machine_for(spec)
+    if "acceleratorType" in spec and machine and fitting and machine.split("-")[0] != fitting.split("-")[0]:
+        field.warn(f"{spec['acceleratorType']} is not known to run on {machine}. Try {fitting}")
+    elif (count := _built_in_count(machine or "")) and spec.get("acceleratorCount", count) != count:
+        field.warn(f"the accelerator count of {machine} is {count}. Ask for that many, or change the machine")
+
+
+def _built_in_count(machine: str) -> int | None:
+    counts = (count for sizes in _BUILT_IN.values() for count, name in sizes.items() if name == machine)
+    if machine == "cloud-tpu":  # It stands for a pod of any size too.
+        return None
+    return next(counts, 1 if machine in _LARGER_WITH_ONE_L4 else None)

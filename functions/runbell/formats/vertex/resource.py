@@ -1,0 +1,92 @@
+"""What Vertex AI's kinds of job share, whether a person wrote one or gcloud described it."""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from difflib import get_close_matches
+
+from runbell.core.job.request import JOB_LABEL, Kind
+from runbell.formats.document.fields import MAX_WARNINGS, Field
+from runbell.formats.document.nodes import Entries, Scalar, camel
+from runbell.formats.names import GLOBAL, LOCATION, read_labels, read_name
+from runbell.formats.parsed_job import MISPLACED, Draft, Setup, Vary
+from runbell.formats.vertex.protos import Message, descriptor, read_message
+
+# The Python package's descriptors do not carry the annotation that marks these.
+_OUTPUT_ONLY = ("name", "state", "createTime", "startTime", "endTime", "updateTime", "error")
+_ZONE_REPORTS = ("satisfiesPzs", "satisfiesPzi")
+_PIPELINE_LABEL = "vertex-ai-pipelines-run-billing-id"
+
+
+def read_resource(field: Field, type_name: str, output_only: Collection[str]) -> Message:
+    drop = (*_OUTPUT_ONLY, *_ZONE_REPORTS, *output_only, "labels")
+    schema = descriptor(type_name)
+    known = {*drop, *MISPLACED, *(part.json_name for part in schema.fields)}
+    job = read_message(field, schema, drop=(*drop, *_newer_fields(field, known)), hints=MISPLACED)
+    if "displayName" in job:
+        read_name(job.at("displayName"))
+    return job
+
+
+def _newer_fields(field: Field, known: Collection[str]) -> list[str]:
+    """The service describes a job with fields that its published protos lack. A typo is not one of them."""
+    name = field.node.find("name") if isinstance(field.node, Entries) else None
+    if not (isinstance(name, Scalar) and name.text.startswith("projects/")):
+        return []
+    unknown = [(key, entry) for key, entry in field.entries().items() if camel(key) not in known]
+    newer = {
+        key: entry for key, entry in unknown[:MAX_WARNINGS] if not get_close_matches(key[:64], known, 1, 0.8)
+    }
+    for entry in newer.values():
+        entry.warn("is left out, since Runbell knows no such field in Vertex AI's v1 API")
+    return list(newer)
+
+
+def draft_of(kind: Kind, job: Message, setup: Setup, vary: Vary) -> Draft:
+    labels = read_labels(job.given.get("labels"))
+    if labels.pop(_PIPELINE_LABEL, None) is not None:
+        job.at("labels").warn(f"{_PIPELINE_LABEL} is left out, since Vertex AI sets this label itself")
+    labels |= setup.labels
+    body = {"displayName": setup.name, **job, **({"labels": labels} if labels else {})}
+    return Draft(kind, body, labels, vary=vary)
+
+
+def located(draft: Draft, job: Message, collection: str) -> Draft:
+    """The draft, in the region that a described job's name gives."""
+    field = job.given.get("name")
+    name = field.text() if field else None
+    if field is None or not name:
+        return draft
+    if match := re.fullmatch(rf"projects/[^/]+/locations/({LOCATION}|{GLOBAL})/{collection}/[^/]+", name):
+        return replace(draft, location=match[1])
+    # Google's own samples of a batch request give the job's name under both keys.
+    if name == job.get("displayName"):
+        field.warn("is left out, since Vertex AI gives a job its resource name")
+    else:
+        field.refuse("is for the resource name that Vertex AI gives a job. Did you mean displayName?")
+    return draft
+
+
+def warn_of_shared_output(job: Message, spec: Message) -> None:
+    labels = job.at("labels").node
+    is_copy = "name" in job.given or (isinstance(labels, Entries) and JOB_LABEL in labels.entries)
+    if is_copy and spec.get("baseOutputDirectory"):
+        spec.at("baseOutputDirectory").warn(
+            "is shared with the job that this was copied from. Change it to keep their files apart"
+        )
+
+
+def settle_account(owner: Message, setup: Setup) -> None:
+    accounts = setup.context.service_accounts
+    if accounts and not owner.get("serviceAccount"):
+        owner["serviceAccount"] = accounts[0]
+    elif accounts and owner["serviceAccount"] not in accounts:
+        owner.at("serviceAccount").refuse(
+            f"is not in RUNBELL_SERVICE_ACCOUNTS. Use one of: {', '.join(accounts)}"
+        )
+
+
+def refuse_unfit(change: dict[str, Field], kind: Kind, fitting: Collection[str]) -> None:
+    for key, field in change.items():
+        if key not in fitting:
+            field.refuse(f"does not fit a {kind} job. A fallback can change: {', '.join(fitting)}")

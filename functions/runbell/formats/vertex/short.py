@@ -1,0 +1,55 @@
+"""The short form: one container on one machine."""
+
+from runbell.core.job.request import Body
+from runbell.formats.context import Flags
+from runbell.formats.document.fields import Field
+from runbell.formats.document.nodes import Entries, Items, Scalar, Unreadable
+from runbell.formats.parsed_job import MISPLACED, Draft, Setup
+from runbell.formats.vertex.custom import complete_spec, custom_draft, put_account
+from runbell.formats.vertex.job_spec import checked_env, read_image, vary_spec
+from runbell.formats.vertex.machines import DEFAULT_MACHINE
+from runbell.formats.vertex.protos import Message, read_env, read_words
+
+KEYS = ("image", "machine", "accelerator", "command", "args", "env", "output", "strategy", "service_account")
+
+
+def read(field: Field, setup: Setup) -> Draft:
+    given = field.members(KEYS, hints=MISPLACED)
+    pool = {
+        "machineSpec": {"machineType": DEFAULT_MACHINE},
+        "replicaCount": "1",
+        "containerSpec": _container(given),
+    }
+    spec = Message(field)
+    spec["workerPoolSpecs"] = [pool]
+    if account := given.get("service_account"):
+        spec.given["serviceAccount"] = account
+        spec["serviceAccount"] = account.text()
+    picks_machine = "machine" not in given
+    vary_spec(spec, given, picks_machine=picks_machine)
+    return custom_draft(Message(field, jobSpec=spec), setup, picks_machine=picks_machine)
+
+
+def complete(job: Entries, flags: Flags) -> Entries:
+    if flags.worker_pool_spec:
+        if job.put("serviceAccount", None).entries:
+            problem = "the short form takes no --worker-pool-spec. Use --image, --machine and --accelerator"
+            raise Unreadable(job.line, problem)
+        return complete_spec(job, flags)
+    for key, text in (("image", flags.image), ("machine", flags.machine), ("accelerator", flags.accelerator)):
+        if text is not None:
+            job = job.put(key, Scalar(text))
+    for key, words in (("command", flags.command), ("args", flags.args)):
+        if words:
+            job = job.put(key, Items.of_texts(words))
+    return put_account(job, flags)
+
+
+def _container(given: dict[str, Field]) -> Body:
+    container: Body = {"imageUri": read_image(given["image"])}
+    for key in ("command", "args"):
+        if key in given and (words := read_words(given[key])):
+            container[key] = words
+    if "env" in given and (env := checked_env(read_env(given["env"]), given["env"])):
+        container["env"] = env
+    return container

@@ -1,0 +1,1 @@
+"""Work on one job: accepting it, moving it forward, and what people ask of it."""

@@ -1,0 +1,66 @@
+"""Moves one job forward: decide, write, act, and again with what the action showed."""
+
+from runbell.core.lifecycle import observations as o
+from runbell.core.lifecycle.decisions import decide
+from runbell.handlers.jobs.actions import act
+from runbell.handlers.jobs.call_budget import Budget
+from runbell.handlers.records import job_records
+from runbell.handlers.records.job_records import Entry
+from runbell.handlers.services import Services, report
+from runbell.ports import Stale, Unavailable
+
+MAX_RACES = 20
+MAX_STEPS = 50
+"""Enough for ten attempts that each fail at once. The next tick carries on from wherever this stops."""
+
+
+def apply(
+    services: Services, entry: Entry, observation: o.Observation, spec: bytes | None = None
+) -> tuple[Entry, o.Action | None]:
+    """Decides and writes. The loser of a race reloads and decides again."""
+    for _ in range(MAX_RACES):
+        job, action = decide(entry.job, observation, services.clock(), services.timing)
+        if job is entry.job and spec is None:
+            return entry, action
+        try:
+            row = job_records.job_row(services, job, spec)
+            return Entry(job, services.store.replace_if_unchanged("jobs", job.id, row, entry.version)), action
+        except Stale:
+            fresh = job_records.load(services, job.id)
+            if fresh is None or fresh.job.nonce != job.nonce:
+                return entry, None
+            entry = fresh
+    raise Unavailable(f"Job {entry.job.id} is being changed by too many others at once.")
+
+
+def advance(
+    services: Services, entry: Entry, observation: o.Observation, budget: Budget | None = None
+) -> Entry:
+    """Raises only if the observation itself could not be stored. What follows it, a tick can finish."""
+    budget = budget or Budget(services.clock)
+    entry, action = apply(services, entry, observation)
+    try:
+        for _ in range(MAX_STEPS):
+            if isinstance(action, o.CloseRun):
+                entry = flush(services, entry)  # The ending does not wait for this.
+            shown = act(services, entry.job, action, budget) if action else None
+            if shown is None:
+                break
+            entry, following = apply(services, entry, shown)
+            action = None if following == action and isinstance(action, o.Cancel) else following
+    except Unavailable as error:
+        report("job.interrupted", error, job=entry.job.id)
+    return flush(services, entry)
+
+
+def flush(services: Services, entry: Entry) -> Entry:
+    """Publishes the outbox, then clears it. A failure leaves it for the next tick."""
+    outbox = entry.job.outbox
+    if not outbox:
+        return entry
+    try:
+        services.publish_events(unsent.data for unsent in outbox)
+        return apply(services, entry, o.Published(frozenset(unsent.sequence for unsent in outbox)))[0]
+    except Unavailable as error:
+        report("outbox.kept", error, job=entry.job.id)
+        return entry

@@ -1,0 +1,122 @@
+"""What people do with jobs that exist."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from runbell import formats
+from runbell.core.errors import Conflict, InvalidInput
+from runbell.core.ids import derived_id
+from runbell.core.job.record import Ending, Job
+from runbell.core.job.request import MAX_ATTEMPTS, Policy
+from runbell.core.lifecycle import observations as o
+from runbell.core.masking import mask
+from runbell.handlers.jobs import metrics, submit
+from runbell.handlers.jobs.advance import advance, apply
+from runbell.handlers.records import job_records
+from runbell.handlers.records.job_records import Entry
+from runbell.handlers.records.stored_request import Spec, load_spec
+from runbell.handlers.services import Services
+from runbell.ports import Refused
+
+MAX_SCANS = 5
+"""Pages read for one list with several labels, of which the index knows only one."""
+
+
+def cancel(services: Services, job_id: str) -> Job:
+    ending = Ending(state="cancelled", cause="requested", message="Cancelled on request.")
+    return advance(services, job_records.require(services, job_id), o.EndAsked(ending)).job
+
+
+def stop(services: Services, job_id: str) -> Job:
+    entry = job_records.require(services, job_id)
+    if entry.job.kind == "submarine" and not entry.job.terminal:
+        raise Conflict("Submarine can only erase an experiment, which leaves no usable result. Use cancel.")
+    ending = Ending(state="stopped", cause="requested", message="Stopped on request.")
+    return advance(services, entry, o.EndAsked(ending)).job
+
+
+def update(services: Services, job_id: str, patch: formats.Document) -> Job:
+    entry = job_records.require(services, job_id)
+    job = entry.job
+
+    def change(policy: Policy) -> Policy:
+        changed = formats.read_policy_change(patch, job.kind, policy, services.settings.channels)
+        if changed.early_stopping and metrics.log_directory(job) is None:
+            raise InvalidInput(
+                "early_stopping: reads the job's output directory, and it has none. Leave it out"
+            )
+        return changed
+
+    if job.kind == "submarine" and not job.terminal and "job" in (patch.to_value() or ()):
+        change(job.policy)  # Nothing is sent unless all of the patch is good.
+        entry = _replace(services, entry, patch.child("job"))
+    return advance(services, entry, o.PolicyChanged(change)).job
+
+
+def delete(services: Services, job_id: str) -> None:
+    """Leaves a marker, so that a late copy of the request cannot start the job again."""
+    metrics.forget(services, advance(services, job_records.require(services, job_id), o.Deleting()).job)
+
+
+def _replace(services: Services, entry: Entry, document: formats.Document) -> Entry:
+    job, attempt = entry.job, entry.job.live
+    where = submit.context(services, job.id, datetime.fromtimestamp(job.created_at, UTC), job.name)
+    request = formats.read_request(formats.with_id(document, job.id), where)
+    if request.kind != job.kind:
+        raise InvalidInput(
+            "job: is not a Submarine experiment. Give the whole experiment, as it should now be"
+        )
+    if attempt is None or attempt.remote_name is None:
+        raise Conflict(f"Job {job.id} has no experiment on the server just now. Try again when it has.")
+    old, body = load_spec(services, job.id), request.variants[0].body
+    # The earlier bodies stay behind the new one, since their secrets may be in the logs.
+    spec = Spec(old.document, [body, *(other for other in old.bodies if other != body)][:MAX_ATTEMPTS])
+    packed = spec.pack()
+    try:
+        services.backends[job.kind].replace(job.scope, attempt.remote_name, body)
+    except Refused as refusal:
+        raise InvalidInput(f"job: {mask(str(refusal), spec.secrets)}") from None
+    return apply(services, entry, o.PolicyChanged(lambda policy: policy), packed)[0]
+
+
+def rerun(services: Services, job_id: str, new_id: str | None) -> submit.Accepted:
+    job = job_records.require(services, job_id).job
+    text = load_spec(services, job.id).document
+    if text is None:
+        raise Conflict(f"Job {job.id} was started elsewhere, so Runbell has no request to run again.")
+    unique, now = services.new_token()[:8], datetime.fromtimestamp(services.clock(), UTC)
+    document = formats.with_id(formats.load_stored(text, job.id), new_id or derived_id(job.name, unique))
+    where = submit.context(services, unique, now, job.name)
+    if formats.resolve_id(document, where) == job.id:
+        raise Conflict(f"A rerun is a new job, so it needs an id other than {job.id}.")
+    return submit.submit(services, document, where)
+
+
+def list_jobs(
+    services: Services,
+    *,
+    state: str | None = None,
+    name: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    page_token: str | None = None,
+    page_size: int = 50,
+) -> tuple[list[Job], str | None]:
+    """Newest first, with the token of the next page."""
+    if page_token and not re.fullmatch(r"\d{20}-[\w-]{1,63}", page_token):
+        raise InvalidInput("page_token is not one that this API gave out. Start again without it.")
+    wanted = (labels or {}).items()
+    tag = job_records.tag(state, name, next(iter(wanted), None))
+    jobs: list[Job] = []
+    before = page_token or None
+    for _ in range(MAX_SCANS):
+        found = services.store.tagged_jobs(tag, before=before, limit=page_size + 1)
+        for job, stored in job_records.readable(Job, found[:page_size]):
+            if wanted <= job.labels.items():
+                jobs.append(job)
+                if len(jobs) == page_size:
+                    return jobs, None if stored is found[-1] else stored.order
+        if len(found) <= page_size:
+            return jobs, None
+        before = found[page_size - 1].order
+    return jobs, before

@@ -1,0 +1,170 @@
+"""Keeping a job's curves, and telling the lifecycle what its early stopping rule makes of them."""
+
+from collections.abc import Container
+from contextlib import suppress
+from typing import Any, Literal
+
+from runbell.core.ids import digest
+from runbell.core.job.record import Attempt, Ending, Job
+from runbell.core.job.request import EarlyStopping
+from runbell.core.lifecycle.observations import Measured
+from runbell.core.masking import mask
+from runbell.core.metrics import missing_metric
+from runbell.core.metrics.ownership import CLOCK_SLACK, log_directory
+from runbell.core.metrics.series import Curves
+from runbell.core.metrics.stopping import judge
+from runbell.core.model import Instant
+from runbell.handlers.jobs.log_directory import LONGEST_RUN, LogDirectory
+from runbell.handlers.records import job_records
+from runbell.handlers.records.stored_request import load_spec
+from runbell.handlers.services import Services
+from runbell.ports import EventFile, Stale, Stored, Unavailable
+
+MAX_FILES = 200
+_FIRST_FILE_WITHIN = 600.0
+
+Share = Literal["stopping", "metrics", "fileless"]
+
+
+def share_of(job: Job, now: Instant) -> Share | None:
+    """Which jobs this one takes turns with. None if it has no files to look for."""
+    attempt = job.live
+    if job.state != "running" or attempt is None or log_directory(job) is None:
+        return None
+    if job.policy.early_stopping:
+        return "stopping"
+    young = now - (attempt.started_at or now) < _FIRST_FILE_WITHIN
+    return "metrics" if young or job.metrics_mark or job.metrics else "fileless"
+
+
+def measure(services: Services, job: Job, deadline: Instant) -> Measured | None:
+    """None if there is nothing new, which costs one list call and no use of the store."""
+    directory, attempt, rule = log_directory(job), job.live, job.policy.early_stopping
+    if directory is None or attempt is None or services.metrics is None:
+        return None
+    files = [
+        file for file in services.metrics.files(directory) if file.updated_at >= job.created_at - CLOCK_SLACK
+    ]
+    files = sorted(files, key=lambda file: (file.updated_at, file.path))[-MAX_FILES:]
+    now = services.clock()
+    if not (files or (rule and _overdue(attempt, now))):
+        return None
+    if _mark(job, files, job.metrics, now) == job.metrics_mark:
+        return None
+    stored = services.store.get("attachments", _key(job))
+    curves = job_records.decode(Curves, stored) if stored else Curves()
+    known = set(curves.series) if curves.sources is not None else set()
+    masked = {name: curves.series[name].masked for name in known}
+    logs = LogDirectory(services, job, directory, files, curves, deadline)
+    _mask_names(services, job, curves, masked)
+    if files and not _save(services, job, curves, stored):
+        return None  # Another tick has read the same bytes.
+
+    shown = _shown_names(job, curves)
+    latest = {shown[name]: value for name, value in curves.latest().items()}
+    steps = {name: series.step for name, series in curves.series.items() if series.points}
+    # A plateau in the part that has been read may be over in the part that has not.
+    verdict, warning = _apply(rule, job, curves, logs, now) if rule and logs.caught_up else (None, None)
+    return Measured(
+        attempt=attempt.number,
+        mark=_mark(job, files, latest, now) if logs.caught_up else None,
+        latest=latest,
+        step=steps[rule.metric] if rule and rule.metric in steps else max(steps.values(), default=None),
+        rule=rule,
+        verdict=verdict,
+        warning=warning,
+    )
+
+
+def read_metrics(services: Services, job_id: str) -> dict[str, Any]:
+    job = job_records.require(services, job_id).job
+    stored = services.store.get("attachments", _key(job))
+    curves = job_records.decode(Curves, stored) if stored else Curves()
+    shown = _shown_names(job, curves)
+    return {
+        "metrics": {
+            shown[name]: [{"step": step, "value": value} for step, value, _ in series.current]
+            for name, series in sorted(curves.series.items())
+            if series.points
+        }
+    }
+
+
+def forget(services: Services, job: Job) -> None:
+    with suppress(Unavailable):  # They expire by themselves.
+        services.store.delete("attachments", _key(job))
+
+
+def _apply(
+    rule: EarlyStopping, job: Job, curves: Curves, logs: LogDirectory, now: Instant
+) -> tuple[Ending | None, str | None]:
+    """The rule's verdict, and a warning if something keeps it from acting."""
+    attempt, directory = job.attempts[-1], log_directory(job) or ""
+    if crowding := logs.crowding():
+        return None, crowding
+    verdict, overdue = judge(rule, curves, attempt.number), _overdue(attempt, now)
+    # A doubtful file that nobody has written to since the start is worth no warning while it decides nothing.
+    withheld = logs.only_doubtful and (verdict or overdue)
+    doubt = logs.doubt(written_since=0 if withheld else attempt.started_at or 0)
+    if doubt or logs.only_doubtful:
+        return None if logs.only_doubtful else verdict, doubt.explain(directory) if doubt else None
+    if overdue and not any(series.attempt == attempt.number for series in curves.series.values()):
+        return None, missing_metric.nothing_reported(
+            rule.metric, directory, left_out=bool(logs.files) and not logs.used
+        )
+    by_epoch = {file.key for file in logs.used if file.writer.folder.rpartition("/")[2] == "train"}
+    if missing_metric.is_absent(rule.metric, curves, now, overdue=overdue, by_epoch=by_epoch):
+        return None, missing_metric.not_reported(rule.metric, _shown_names(job, curves))
+    return verdict, None
+
+
+def _overdue(attempt: Attempt, now: Instant) -> bool:
+    return now - (attempt.started_at or now) >= missing_metric.LONG_WAIT
+
+
+def _mark(job: Job, files: list[EventFile], reported: Container[str], now: Instant) -> str:
+    """Stands for all that a measurement depends on, so time counts too while a rule waits for its metric."""
+    attempt, rule = job.attempts[-1], job.policy.early_stopping
+    waiting = rule and rule.metric not in reported
+    quiet = waiting and all(now - file.updated_at >= missing_metric.ONE_REPORT for file in files)
+    times = rule and (attempt.number, attempt.started_at, _overdue(attempt, now), bool(quiet))
+    return digest(repr([rule, times, log_directory(job), sorted((file.path, file.size) for file in files)]))
+
+
+def _mask_names(services: Services, job: Job, curves: Curves, known: dict[str, str | None]) -> None:
+    """Rules work on the real names. What to show is settled once, since it takes a read of the request."""
+    secrets = load_spec(services, job.id).secrets if curves.series.keys() - known.keys() else []
+    for name, series in curves.series.items():
+        masked = known[name] if name in known else mask(name, secrets)
+        series.masked = None if masked == name else masked
+
+
+def _shown_names(job: Job, curves: Curves) -> dict[str, str]:
+    """The rule's own metric is not masked, since every view of the job shows the rule."""
+    rule = job.policy.early_stopping
+    shown: dict[str, str] = {}
+    for name, series in curves.series.items():
+        text, copies = name, 1
+        if series.masked and not (rule and rule.metric == name):
+            text = series.masked
+            while text in shown.values() or text in curves.series:
+                copies += 1
+                text = f"{series.masked} ({copies})"
+        shown[name] = text
+    return shown
+
+
+def _save(services: Services, job: Job, curves: Curves, stored: Stored | None) -> bool:
+    row = job_records.plain_row(curves, services.clock() + services.settings.retention + LONGEST_RUN)
+    try:
+        if stored is None:
+            services.store.create_if_absent("attachments", _key(job), row)
+        elif row.data != stored.data:
+            services.store.replace_if_unchanged("attachments", _key(job), row, stored.version)
+    except Stale:
+        return False
+    return True
+
+
+def _key(job: Job) -> str:
+    return f"metrics-{job.id}-{job.nonce}"

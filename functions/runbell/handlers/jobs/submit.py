@@ -1,0 +1,115 @@
+"""Accepting a request, or rejecting it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from runbell import formats
+from runbell.core.errors import Conflict, UserError
+from runbell.core.ids import digest
+from runbell.core.job import event
+from runbell.core.job.record import Job
+from runbell.core.job.request import Request
+from runbell.core.lifecycle import decisions
+from runbell.core.lifecycle.observations import Tick
+from runbell.core.text import one_line, printable, shorten
+from runbell.handlers.jobs.advance import advance
+from runbell.handlers.records import job_records
+from runbell.handlers.records.job_records import Entry
+from runbell.handlers.records.stored_request import Spec
+from runbell.handlers.services import Services
+from runbell.ports import Stale, Unavailable
+
+
+class Accepted(NamedTuple):
+    job: Job
+    new: bool
+    warnings: Sequence[str] = ()
+
+
+def context(
+    services: Services, unique: str, time: datetime, default_name: str | None = None
+) -> formats.Context:
+    settings = services.settings
+    return formats.Context(
+        unique=unique,
+        time=time,
+        project=settings.project,
+        location=settings.location,
+        other_projects=settings.other_projects,
+        service_accounts=settings.service_accounts,
+        staging_bucket=settings.staging_bucket,
+        channels=settings.channels,
+        default_name=default_name,
+        submarine=settings.submarine_url is not None,
+    )
+
+
+def submit(
+    services: Services, document: formats.Document, where: formats.Context, *, schedule: str | None = None
+) -> Accepted:
+    """Raises UserError for a bad request, and Unavailable if its record may not be safe yet."""
+    # A repeat is answered before any check, since settings may have changed since the first time.
+    entry = job_records.load(services, formats.resolve_id(document, where))
+    if entry is None:
+        request = formats.read_request(document, where)
+        spec = Spec(request.document, [variant.body for variant in request.variants])
+        job = new_job(services, request, schedule)
+        if created := create(services, job, spec):
+            return Accepted(advance(services, created, Tick()).job, True, request.warnings)
+        entry = job_records.load(services, request.id)
+        if entry is None:
+            raise Unavailable(f"The record of job {request.id} expired while it was being submitted.")
+    if entry.job.fingerprint != formats.fingerprint(document):
+        raise Conflict(f"The id {entry.job.id} belongs to a different request. Give this one a new id.")
+    return Accepted(entry.job, new=False)
+
+
+def create(services: Services, job: Job, spec: Spec) -> Entry | None:
+    """Stores a new record, unless its id is taken."""
+    job = decisions.begin(job, services.clock(), services.timing)
+    try:
+        row = job_records.job_row(services, job, spec.pack())
+        return Entry(job, services.store.create_if_absent("jobs", job.id, row))
+    except Stale:
+        return None
+
+
+def submit_message(services: Services, data: bytes, message_id: str, published: datetime) -> None:
+    """Returns once the job, or its rejection, is safe."""
+    document = None
+    try:
+        document = formats.load(data, "request")
+        submit(services, document, context(services, message_id, published))
+    except UserError as error:
+        request_id = formats.given_id(document) if document else None
+        reject(services, str(error), message_id, request_id)
+
+
+def reject(services: Services, message: str, message_id: str, request_id: str | None = None) -> None:
+    """The event's id comes from the message, so a redelivery repeats it."""
+    detail = {
+        "message": shorten(printable(message), 4000),
+        "message_id": message_id,
+        "request_id": request_id and one_line(request_id, 200),
+    }
+    event_id = "rejected-" + digest(f"{services.settings.deployment}/{message_id}/{message}", 24)
+    services.publish_events([event.encode(event_id, event.REJECTED, services.clock(), detail)])
+
+
+def new_job(services: Services, request: Request, schedule: str | None) -> Job:
+    return Job(
+        id=request.id,
+        nonce=services.new_token(),
+        name=request.name,
+        kind=request.kind,
+        project=request.project,
+        labels=request.labels,
+        fingerprint=request.fingerprint,
+        policy=request.policy,
+        placements=tuple(variant.placement for variant in request.variants),
+        tensorboard=request.variants[0].body.get("jobSpec", {}).get("tensorboard"),
+        experiment=request.experiment,
+        schedule=schedule,
+        created_at=services.clock(),
+    )

@@ -1,0 +1,158 @@
+"""Watches: saving them, and giving a record to each job that they match."""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from runbell import formats
+from runbell.core.errors import Conflict, InvalidInput, NotFound
+from runbell.core.ids import is_id
+from runbell.core.job.record import Attempt, Job
+from runbell.core.job.remote import Remote, Scope
+from runbell.core.job.view import rfc3339
+from runbell.core.lifecycle import observations as o
+from runbell.core.masking import secret_variables
+from runbell.core.text import one_line
+from runbell.core.watch import Watch, joint_policy, record_id
+from runbell.handlers.jobs import submit
+from runbell.handlers.jobs.advance import advance
+from runbell.handlers.jobs.call_budget import Budget
+from runbell.handlers.records import job_records
+from runbell.handlers.records.stored_request import Spec
+from runbell.handlers.services import Services
+from runbell.ports import ListCutShort
+
+KEEP_SINGLE = 7 * 86400.0
+"""A watch of one job has done its work once the record exists, and each tick pays to read it."""
+FIRST_LOOK = 15.0
+"""Seconds that a save spends on picking up running jobs. Ticks pick up the rest."""
+
+
+def save(services: Services, name: str, document: formats.Document) -> tuple[dict[str, Any], bool]:
+    """Returns the watch as users see it, and whether it is new. It is saved only if its jobs can be read."""
+    now = services.clock()
+    watch = formats.read_watch(
+        document, submit.context(services, name, datetime.fromtimestamp(now, UTC)), name
+    )
+    others = {other.name: other for other in load_all(services)}
+    old = others.pop(name, None)
+    if old and old == watch.model_copy(update={"created_at": old.created_at}):
+        watch = old  # Saving it again must not open a gap.
+    found: list[str] = []
+    if watch.remote_name:
+        scope, remote = _find_one(services, watch, watch.remote_name)
+        watch = watch.model_copy(update={"project": scope.project})
+        also = [other for other in standing(others.values()).get(scope, []) if other.matches(remote)]
+        _follow(services, scope, remote, [watch, *also], None)
+        found.append(record_id(remote.name))
+    else:
+        budget = Budget(services.clock, now + FIRST_LOOK, 100)
+        everyone = standing([watch, *others.values()])
+        for scope in watch.scopes:
+            remotes = filter(watch.matches, _unfinished(services, scope))
+            found += pick_up(services, scope, everyone[scope], remotes, (), budget)[0]
+    services.store.put(
+        "watches", name, job_records.plain_row(watch, now + KEEP_SINGLE if watch.remote_name else None)
+    )
+    return view(watch) | {"jobs": found}, old is None
+
+
+def delete(services: Services, name: str) -> None:
+    """The jobs that it has picked up are still followed to their end."""
+    if not is_id(name) or services.store.get("watches", name) is None:
+        raise NotFound(f"There is no watch {name[:100]!r}. `runbell watch list` shows the names.")
+    services.store.delete("watches", name)
+
+
+def load_all(services: Services, problems: list[str] | None = None) -> list[Watch]:
+    return [watch for watch, _ in job_records.readable(Watch, services.store.scan("watches"), problems)]
+
+
+def standing(watches: Iterable[Watch]) -> dict[Scope, list[Watch]]:
+    """The watches that look for new jobs, by where they look."""
+    by_scope: dict[Scope, list[Watch]] = {}
+    for watch in watches:
+        for scope in [] if watch.remote_name else watch.scopes:
+            by_scope.setdefault(scope, []).append(watch)
+    return by_scope
+
+
+def view(watch: Watch) -> dict[str, Any]:
+    shown = {"warn": watch.warn.model_dump(exclude_none=True), "created_at": rfc3339(watch.created_at)}
+    return watch.model_dump(mode="json") | shown
+
+
+def pick_up(
+    services: Services,
+    scope: Scope,
+    watches: list[Watch],
+    remotes: Iterable[Remote],
+    known: Collection[str],
+    budget: Budget,
+) -> tuple[list[str], bool]:
+    """Returns the ids of the new records, and whether every remote job was dealt with."""
+    new: list[str] = []
+    for remote in remotes:
+        if remote.deployment == services.settings.deployment or remote.name in known:
+            continue
+        matching = [watch for watch in watches if watch.matches(remote)]
+        if not matching or services.store.get("jobs", record_id(remote.name)):
+            continue
+        if not (budget.in_time if remote.body else budget.take_call()):
+            return new, False
+        whole = remote if remote.body else services.backends[scope.kind].get(scope, remote.name)
+        if whole and _follow(services, scope, whole, matching, budget):
+            new.append(record_id(whole.name))
+    return new, True
+
+
+def _unfinished(services: Services, scope: Scope) -> Iterator[Remote]:
+    with suppress(ListCutShort):  # Ticks meet the same list, and report it.
+        yield from services.backends[scope.kind].unfinished(scope, everyones=True)
+
+
+def _find_one(services: Services, watch: Watch, remote_name: str) -> tuple[Scope, Remote]:
+    """A name from the console has the project's number. Only the project's own answer shows whose it is."""
+    allowed = (services.settings.project, *services.settings.other_projects)
+    by_number = watch.project.isdigit() and watch.project not in allowed
+    if not by_number and watch.project not in allowed:
+        raise InvalidInput(
+            f"remote_name: is not in {' or '.join(allowed)}. Add its project to RUNBELL_OTHER_PROJECTS"
+        )
+    for project in allowed if by_number else [watch.project]:
+        scope = watch.scopes[0]._replace(project=project)
+        remote = services.backends[scope.kind].get(
+            scope, f"projects/{project}/{remote_name.split('/', 2)[2]}"
+        )
+        if remote and (not by_number or remote.name == remote_name):
+            if remote.deployment == services.settings.deployment:
+                raise Conflict("Runbell started that job, and follows it already. `runbell list` shows it.")
+            return scope, remote
+    raise NotFound(f"There is no job {remote_name} in {' or '.join(allowed)}. Check its region and id.")
+
+
+def _follow(
+    services: Services, scope: Scope, remote: Remote, watches: list[Watch], budget: Budget | None
+) -> bool:
+    body, created_at = remote.body or {}, remote.created_at or services.clock()
+    defaults = [name for name, channel in services.settings.channels.items() if channel.default]
+    job = Job(
+        id=record_id(remote.name),
+        nonce=services.new_token(),
+        name=one_line(body.get("displayName", ""), 128) or "job",
+        kind=scope.kind,
+        project=scope.project,
+        labels=dict(remote.labels),
+        policy=joint_policy(watches, defaults),
+        placements=(formats.placement_of(scope.kind, scope.location, body),),
+        tensorboard=body.get("jobSpec", {}).get("tensorboard"),
+        watched=True,
+        created_at=created_at,
+        attempts=(Attempt(number=1, created_at=created_at, remote_name=remote.name),),
+    )
+    # Of someone else's job, only what must be masked is kept.
+    entry = submit.create(services, job, Spec(None, [{"env": secret_variables(body)}]))
+    if entry:
+        advance(services, entry, o.Seen(remote), budget)
+    return entry is not None

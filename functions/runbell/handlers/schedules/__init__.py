@@ -1,0 +1,1 @@
+"""Starting jobs on a calendar."""

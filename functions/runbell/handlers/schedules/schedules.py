@@ -1,0 +1,177 @@
+"""Schedules: saving them, and running their slots from the ordinary tick."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from itertools import islice
+from typing import Any
+
+from runbell import formats
+from runbell.core import schedule as rules
+from runbell.core.errors import NotFound, UserError
+from runbell.core.ids import derived_id, digest, is_id
+from runbell.core.job.record import Job
+from runbell.core.job.view import rfc3339
+from runbell.core.model import Instant
+from runbell.core.schedule import Run, Schedule
+from runbell.handlers.jobs import submit
+from runbell.handlers.jobs.advance import MAX_RACES
+from runbell.handlers.jobs.refresh import refresh
+from runbell.handlers.records import job_records
+from runbell.handlers.services import Services
+from runbell.ports import Stale, Unavailable
+
+
+def save(services: Services, name: str, document: formats.Document) -> tuple[dict[str, Any], bool]:
+    """Returns the schedule as users see it, and whether it is new."""
+    now = services.clock()
+    checked = formats.read_schedule(
+        document, submit.context(services, name, datetime.fromtimestamp(now, UTC)), name
+    )
+    table, request, mark = checked.timetable, checked.document.encode(), digest(checked.document)
+    schedule = Schedule(
+        timetable=table,
+        nonce=services.new_token(),
+        request_digest=mark,
+        handled_until=now,
+        expecting_since=now,
+    )
+    try:
+        services.store.create_if_absent("schedules", name, job_records.plain_row(schedule, blob=request))
+        new = True
+    except Stale:
+        schedule, new = (
+            _change(services, name, lambda old: rules.saved(old, table, mark, now), request),
+            False,
+        )
+    return view(services, schedule) | {"warnings": checked.warnings}, new
+
+
+def show(services: Services, name: str) -> dict[str, Any]:
+    return view(services, _load(services, name)[0])
+
+
+def show_all(services: Services) -> list[dict[str, Any]]:
+    return services.side_by_side(lambda schedule: view(services, schedule), load_all(services), 8)
+
+
+def load_all(services: Services, problems: list[str] | None = None) -> list[Schedule]:
+    return [
+        schedule for schedule, _ in job_records.readable(Schedule, services.store.scan("schedules"), problems)
+    ]
+
+
+def set_paused(services: Services, name: str, paused: bool) -> dict[str, Any]:
+    return view(
+        services, _change(services, name, lambda old: rules.with_pause(old, paused, services.clock()))
+    )
+
+
+def delete(services: Services, name: str) -> None:
+    if not is_id(name) or services.store.get("schedules", name) is None:
+        raise _missing(name)
+    services.store.delete("schedules", name)
+
+
+def trigger(services: Services, name: str, job_id: str | None) -> submit.Accepted:
+    """Runs it now, even if it is paused or another run is under way."""
+    schedule = _load(services, name)[0]
+    return _start(services, schedule, services.clock(), job_id or derived_id(name, services.new_token()[:8]))
+
+
+def has_work(schedule: Schedule, now: Instant) -> bool:
+    newly_late = schedule.is_late(now) and not schedule.overdue
+    return schedule.pending is not None or bool(schedule.outbox) or newly_late or schedule.slot_is_due(now)
+
+
+def run(services: Services, schedule: Schedule) -> None:
+    """One tick's work: write the pending slot, submit under the slot's id, then clear it."""
+    name = schedule.timetable.name
+    try:
+        if schedule.pending is None:
+            # A run that ended moments ago must not cause a skip, so each gets a fresh look.
+            news = {run_id: refresh(services, run_id) for run_id in schedule.unfinished}
+            schedule = _change(
+                services, name, lambda old: rules.ticked(rules.with_news(old, news), services.clock())
+            )
+        if (slot := schedule.pending) is not None:
+            _run_slot(services, schedule, slot)
+        if sent := _load(services, name)[0].outbox:
+            services.publish_events(sent)
+            _change(services, name, lambda old: _without(old, sent))
+    except NotFound:
+        return  # It was deleted meanwhile.
+
+
+def view(services: Services, schedule: Schedule) -> dict[str, Any]:
+    schedule = rules.with_news(schedule, {run_id: _job(services, run_id) for run_id in schedule.unfinished})
+    table, last, skip, now = schedule.timetable, schedule.last_run, schedule.last_skip, services.clock()
+    slots = [] if schedule.paused else islice(table.slots_after(now), 5)
+    return table.model_dump(exclude={"notify"}) | {
+        "paused": schedule.paused,
+        "next_runs": [table.local(slot).isoformat() for slot in slots],
+        "last_run": last and {"slot": rfc3339(last.slot), "job_id": last.job_id, "state": last.state},
+        "last_skip": skip and {"time": rfc3339(skip.time), "message": skip.message},
+        "last_success_at": rfc3339(schedule.last_success_at),
+        "overdue": schedule.is_late(now),
+    }
+
+
+def _run_slot(services: Services, schedule: Schedule, slot: Instant) -> None:
+    name, job_id = schedule.timetable.name, schedule.timetable.job_id(slot)
+    try:
+        _start(services, schedule, slot, job_id)
+    except UserError as error:
+        reason, job = str(error), _job(services, job_id)
+        if job and job.schedule == name:  # It was started, and the request has been edited since.
+            _change(services, name, lambda old: rules.started(old, Run(slot=slot, job_id=job_id)))
+        else:
+            _change(services, name, lambda old: rules.refused(old, slot, reason, services.clock()))
+
+
+def _start(services: Services, schedule: Schedule, slot: Instant, job_id: str) -> submit.Accepted:
+    name = schedule.timetable.name
+    request = services.store.blob("schedules", name)
+    if request is None:
+        raise _missing(name)
+    document = formats.with_id(formats.load_stored(request.decode(), name), job_id)
+    where = submit.context(services, job_id, schedule.timetable.local(slot), name)
+    accepted = submit.submit(services, document, where, schedule=name)
+    _change(services, name, lambda old: rules.started(old, Run(slot=slot, job_id=accepted.job.id)))
+    return accepted
+
+
+def _load(services: Services, name: str) -> tuple[Schedule, object]:
+    """The schedule and its version. Raises NotFound."""
+    stored = services.store.get("schedules", name) if is_id(name) else None
+    if stored is None:
+        raise _missing(name)
+    return job_records.decode(Schedule, stored), stored.version
+
+
+def _change(
+    services: Services, name: str, change: Callable[[Schedule], Schedule], request: bytes | None = None
+) -> Schedule:
+    for _ in range(MAX_RACES):
+        old, version = _load(services, name)
+        if (new := change(old)) == old:
+            return old
+        try:
+            row = job_records.plain_row(new, blob=request)
+            services.store.replace_if_unchanged("schedules", name, row, version)
+        except Stale:
+            continue
+        return new
+    raise Unavailable(f"Schedule {name} is being changed by too many others at once.")
+
+
+def _without(schedule: Schedule, sent: tuple[str, ...]) -> Schedule:
+    return schedule.model_copy(update={"outbox": tuple(data for data in schedule.outbox if data not in sent)})
+
+
+def _job(services: Services, job_id: str) -> Job | None:
+    entry = job_records.load_if_readable(services, job_id)
+    return entry and entry.job
+
+
+def _missing(name: str) -> NotFound:
+    return NotFound(f"There is no schedule {name[:100]!r}. `runbell schedule list` shows the names.")

@@ -1,0 +1,1 @@
+"""The tick, and its steps in each scope."""

@@ -1,0 +1,142 @@
+"""The tick. It carries no facts, so lost, doubled and overlapping ticks are harmless."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+from runbell.core.job.record import Job
+from runbell.core.job.remote import Scope
+from runbell.core.job.request import Kind
+from runbell.core.model import Instant
+from runbell.core.schedule import Schedule
+from runbell.core.watch import Watch
+from runbell.handlers.health import status
+from runbell.handlers.jobs import watches
+from runbell.handlers.jobs.refresh import look_and_advance
+from runbell.handlers.records import job_records
+from runbell.handlers.records.job_records import Entry
+from runbell.handlers.schedules import schedules
+from runbell.handlers.services import Services, report
+from runbell.handlers.tick.fan_out import hand_out, silence_shares
+from runbell.handlers.tick.scope_pass import ScopePass
+from runbell.ports import Unavailable
+
+TIME_BUDGET = 45.0
+"""No new work starts after this, so that a tick ends before the next one is due."""
+MAX_AT_ONCE = 32
+HINTS = 60
+"""A minute, for each region. A wave of endings is left to the tick, which lists them by the hundred."""
+_COUNTS = ("scopes", "handed_out", "jobs", "changed", "deferred", "unreadable", "errors")
+
+_Work = Callable[[], Counter[str]]
+
+
+def tick(services: Services) -> dict[str, int]:
+    """Looks at everything. Raises Unavailable if the store does not work."""
+    now = services.clock()
+    problems: list[str] = []
+    watching = _watching(services, problems)
+    shares = silence_shares(sorted({*services.store.open_scopes(), *watching}), now)
+    handout = hand_out(services, shares)
+    scopes, problems = handout.kept, problems + handout.problems
+    work: dict[str, _Work] = {
+        _work_on(scope): partial(_pass, services, scope, watching.get(scope, []), now, shares[scope])
+        for scope in scopes
+    }
+    for schedule in schedules.load_all(services, problems):
+        work[f"The schedule {schedule.timetable.name}"] = partial(_run_schedule, services, schedule)
+
+    results = services.side_by_side(lambda item: _guarded(services, *item), list(work.items()), MAX_AT_ONCE)
+    failures = [result for result in results if isinstance(result, Exception)]
+    problems += [
+        f"{what} could not be followed ({type(result).__name__})."
+        for what, result in zip(work, results, strict=True)
+        if isinstance(result, Exception)
+    ]
+    if scopes and all(isinstance(result, Unavailable) for result in results[: len(scopes)]):
+        raise Unavailable(problems[-1])
+    status.write_status(services, status.TICK, problems, status.Status(handed_out=handout.since))
+    try:
+        services.heartbeat()
+    except Unavailable as error:
+        report("heartbeat.failed", error)
+    counts = Counter(scopes=len(shares), handed_out=len(handout.since), errors=len(failures))
+    return _shown(sum((result for result in results if isinstance(result, Counter)), counts))
+
+
+def tick_scope(services: Services, scope: str, silence_calls: int) -> dict[str, int]:
+    """One scope, handed over by a tick. If it fails, the next minute brings another."""
+    now, watching = services.clock(), _watching(services).get(scope, [])
+    # A pass calls out only where its records and watches point, so a made-up scope reaches no host.
+    work = partial(_pass, services, scope, watching, now, silence_calls, handed_out=True)
+    result = _guarded(services, _work_on(scope), work)
+    return _shown(Counter(scopes=1) + (result if isinstance(result, Counter) else Counter(errors=1)))
+
+
+def poll_job(services: Services, job_id: str) -> dict[str, int]:
+    entry = job_records.load(services, job_id)
+    return _poll_entries(services, [entry] if entry else [])
+
+
+def poll_remote(services: Services, remote_id: str) -> dict[str, int]:
+    """Follows a log sink's hint. Most are about jobs that are not ours, and cost one read."""
+    found = services.store.tagged_jobs(job_records.remote_tag(remote_id), before=None, limit=5)
+    entries = [Entry(job, stored.version) for job, stored in job_records.readable(Job, found)]
+    now = services.clock()
+    return _poll_entries(
+        services, [e for e in entries if services.hints.take(e.job.scope.location, now, HINTS)]
+    )
+
+
+def _poll_entries(services: Services, entries: list[Entry]) -> dict[str, int]:
+    changed = sum(look_and_advance(services, entry) is not entry.job for entry in entries)
+    return _shown(Counter(jobs=len(entries), changed=changed))
+
+
+def _watching(services: Services, problems: list[str] | None = None) -> dict[str, list[Watch]]:
+    return {
+        str(scope): found for scope, found in watches.standing(watches.load_all(services, problems)).items()
+    }
+
+
+def _work_on(scope: str) -> str:
+    return f"The jobs in {scope}"
+
+
+def _pass(
+    services: Services,
+    name: str,
+    watching: list[Watch],
+    began: Instant,
+    silence_calls: int,
+    *,
+    handed_out: bool = False,
+) -> Counter[str]:
+    kind, project, location = name.split("/")
+    scope = Scope(cast(Kind, kind), project, location)
+    return ScopePass(services, scope, watching, began + TIME_BUDGET, silence_calls).run(handed_out=handed_out)
+
+
+def _run_schedule(services: Services, schedule: Schedule) -> Counter[str]:
+    if schedules.has_work(schedule, services.clock()):
+        schedules.run(services, schedule)
+    return Counter()
+
+
+def _guarded(services: Services, what: str, work: _Work) -> Counter[str] | Exception:
+    mine = object()
+    # A region that hangs keeps one pass waiting, and not one more for each tick.
+    if services.busy.setdefault(what, mine) is not mine:
+        return Counter()
+    try:
+        return work()
+    except Exception as error:  # One bad scope or schedule must not stop the others.
+        report("tick.incomplete", error, part=what)
+        return error
+    finally:
+        del services.busy[what]
+
+
+def _shown(counts: Counter[str]) -> dict[str, int]:
+    return {key: counts[key] for key in _COUNTS}

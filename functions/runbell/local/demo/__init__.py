@@ -1,0 +1,1 @@
+"""`runbell demo`."""
