@@ -5,13 +5,17 @@ BIN := $(VENV)/bin
 # Without .pyc files, each process that the tests start takes several times as long to load.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-tuner bench lint lint-infra deploy destroy replay pins
+.PHONY: demo check test test-tuner bench lint lint-infra deploy destroy replay pins
 
 demo: $(VENV)/.runtime
 	$(BIN)/runbell demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+# What to run before each commit.
+check: lint
+	$(BIN)/pytest -q -n 2 tests/unit $(ARGS)
 
 # KerasTuner and JAX get an environment of their own.
 test-tuner: $(VENV)/.dev

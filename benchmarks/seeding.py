@@ -10,7 +10,7 @@ from runbell.core.lifecycle import decisions
 from runbell.core.lifecycle import observations as o
 from runbell.handlers.jobs import submit
 from runbell.handlers.records import job_records
-from runbell.handlers.records.stored_request import Spec
+from runbell.handlers.records.stored_request import StoredRequest
 
 JOB = {
     "image": "us-docker.pkg.dev/acme/ml/train:7",
@@ -23,14 +23,14 @@ BATCH = 500
 
 def seed(services, add, count, *, prefix="job", finished=False, output=False, **request):
     """`add(location, bodies)` makes remote jobs and returns their names, which are returned too."""
-    now, timing = services.clock(), services.timing
+    now, rules = services.clock(), services.rules
     job = JOB | ({"output": "gs://out/${RUNBELL_ID}"} if output else {})
     document = formats.from_value(
         {"id": "one", "name": "churn", "labels": {"team": "growth"}, "job": job} | request
     )
     checked = formats.read_request(document, submit.context(services, "", datetime.fromtimestamp(now, UTC)))
     template, [variant] = submit.new_job(services, checked, None), checked.variants
-    spec = Spec(checked.document, [variant.body]).pack()
+    spec = StoredRequest(checked.document, [variant.body]).pack()
     names = []
     for start in range(0, count, BATCH):
         tokens = {f"{prefix}-{n:06d}": services.new_token() for n in range(start, min(start + BATCH, count))}
@@ -42,11 +42,11 @@ def seed(services, add, count, *, prefix="job", finished=False, output=False, **
                 update={"output": f"gs://out/{job_id}" if output else None}
             )
             record = template.model_copy(update={"id": job_id, "created_at": now, "placements": (placement,)})
-            record = decisions.begin(record, now, timing)
+            record = decisions.begin(record, now, rules)
             phases = ["queued", "running", "succeeded"][: 2 + finished]
             seen = [o.Seen(Remote(name, phase, now, token=token), o.Evidence()) for phase in phases]
             for observation in [o.Claiming(token), *seen, o.Published(frozenset(range(9)))]:
-                record = decisions.decide(record, observation, now, timing).job
+                record = decisions.decide(record, observation, now, rules).job
             rows[job_id] = job_records.job_row(services, record, spec)
         _write(services.store, rows)
         names += made

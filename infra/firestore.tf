@@ -4,7 +4,7 @@ locals {
 
   # No query reads these. An index on `order` alone, which only rises, would cap the rate of writes.
   unindexed = concat(
-    setproduct(local.collections, ["data", "blob"]),
+    setproduct(local.collections, ["data", "additions", "blob"]),
     [["jobs", "format"], ["jobs", "order"]],
   )
 }

@@ -8,13 +8,18 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
 from runbell.core.job.remote import LogLine, Remote, Scope
-from runbell.core.job.request import Body, Experiment, RunNames
+from runbell.core.job.request import Body, Experiment, ExperimentNames
 from runbell.core.metrics.series import Point
 from runbell.core.model import Instant
 
 
 class Unavailable(Exception):
     """A service failed or did not answer. The call may have taken effect all the same."""
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        """`rate_limit`, `quota_project` or `setting_up`, if it is known to be one of those."""
 
 
 class Clock(Protocol):
@@ -47,6 +52,8 @@ class Row:
     """After this the store may remove the document, in its own time."""
     blob: bytes | None = None
     """Read only by `blob`. None leaves the stored one as it is."""
+    additions: str = ""
+    """More of the record, which release 0.1 neither reads nor overwrites."""
 
 
 class Stored(NamedTuple):
@@ -58,6 +65,7 @@ class Stored(NamedTuple):
     version: object
     """Opaque. It differs after each write that changes the document."""
     order: str | None = None
+    additions: str = ""
 
 
 class Store(Protocol):
@@ -139,6 +147,9 @@ class Marks(NamedTuple):
     job_id: str
     attempt: int
     token: str
+    experiment: Experiment | None = None
+    """Its program is told this run's names."""
+    link: ExperimentNames | None = None
 
 
 class Backend(Protocol):
@@ -266,7 +277,7 @@ class Metrics(Protocol):
 class Experiments(Protocol):
     """Every method may raise Unavailable, and is safe to repeat."""
 
-    def open(self, scope: Scope, experiment: Experiment) -> RunNames:
+    def open(self, scope: Scope, experiment: Experiment) -> ExperimentNames:
         """Gets or creates the experiment and its run, and marks the run as running."""
 
     def close(self, scope: Scope, experiment: Experiment, state: str, jobs: Mapping[str, str | None]) -> None:

@@ -10,11 +10,12 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast, get_args
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
+from runbell.adapters.submarine.dialect import SubmarineDialect
 from runbell.core.job.remote import Scope
-from runbell.core.job.request import Kind
-from runbell.core.lifecycle.observations import Timing
+from runbell.core.kinds import KINDS
+from runbell.core.rules import Dialect, Rules, Timing
 from runbell.handlers.health import status
 from runbell.handlers.services import Services
 from runbell.ports import Backend, Bus, Channel, Clock, Experiments, Logs, Metrics, Store, Throttled
@@ -28,6 +29,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 SCALE_OUT_AT = 3000
 _MAX_HEARTBEAT_WAIT = 5.0
+
+
+class _Adapter(NamedTuple):
+    backend: Backend
+    logs: Logs
+    dialect: Dialect
 
 
 def build(
@@ -47,25 +54,30 @@ def build(
         status.note_refused_list(services, scope, refusal, lasting)
 
     access = _lazy(_access, settings)
-    kinds = get_args(Kind)
     submarine = _lazy(_submarine, settings, store, clock)
-    backends: dict[Kind, Backend] = dict.fromkeys(kinds, _lazy(_vertex, settings, access, clock, on_refusal))
-    logs: dict[Kind, Logs] = dict.fromkeys(kinds, _lazy(_cloud_logs, settings, access, clock))
-    backends["submarine"], logs["submarine"] = submarine, _lazy(lambda: submarine.logs)
+    adapters = {
+        "vertex": _Adapter(
+            _lazy(_vertex, settings, access, clock, on_refusal),
+            _lazy(_cloud_logs, settings, access, clock),
+            _lazy(_vertex_dialect),
+        ),
+        "submarine": _Adapter(submarine, _lazy(lambda: submarine.logs), SubmarineDialect()),
+    }
+    # A deployment that settles fast is one that is ticked fast.
+    timing = Timing(settings.call_timeout, settings.settle, min(tick, settings.settle / 2))
     services = Services(
         settings=settings,
         store=store,
         bus=bus or _lazy(_pubsub, settings),
-        backends=backends,
-        logs=logs,
+        backends={kind: adapters[traits.backend].backend for kind, traits in KINDS.items()},
+        logs={kind: adapters[traits.backend].logs for kind, traits in KINDS.items()},
         metrics=_lazy(_tensorboard, settings, access),
         experiments=_lazy(_experiments, settings, access),
         channels={name: _lazy(_channel, settings, its, clock) for name, its in settings.channels.items()},
         heartbeat=functools.partial(_heartbeat, settings),
         scale_out_at=None if bus else SCALE_OUT_AT,
         clock=clock,
-        # A deployment that settles fast is one that is ticked fast.
-        timing=Timing(settings.call_timeout, settings.settle, min(tick, settings.settle / 2)),
+        rules=Rules(timing, {name: adapter.dialect for name, adapter in adapters.items()}),
     )
     return services
 
@@ -86,6 +98,12 @@ def _vertex(settings: Settings, access: "GoogleAccess", clock: Clock, on_refusal
     from runbell.adapters.vertex.backend import VertexBackend
 
     return VertexBackend(access, settings.deployment, settings.call_timeout, clock, on_refusal)
+
+
+def _vertex_dialect() -> Dialect:
+    from runbell.adapters.vertex.dialect import VertexDialect
+
+    return VertexDialect()
 
 
 def _cloud_logs(settings: Settings, access: "GoogleAccess", clock: Clock) -> Logs:

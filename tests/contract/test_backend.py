@@ -1,13 +1,11 @@
 """What the handlers rely on from a backend and its logs, for every kind of job."""
 
 import copy
-from typing import get_args
 
 import pytest
 
 from runbell.core.errors import InvalidInput
 from runbell.core.job.remote import Scope
-from runbell.core.job.request import Kind
 from runbell.emulator import Fault, Outcome
 from runbell.ports import LogSource, Marks, Refused, Throttled, Unavailable
 from tests.support.bodies import BODIES
@@ -31,7 +29,7 @@ class Subject:
         return sorted(remote.token for remote in getattr(self.backend, method)(self.scope, *args, **options))
 
 
-@pytest.fixture(params=get_args(Kind))
+@pytest.fixture(params=BODIES)
 def it(request, rig):
     rig.emulator.quotas.clear()
     return Subject(rig, request.param)
@@ -70,7 +68,7 @@ def test_a_failed_pipeline_names_its_task_and_the_job_that_has_its_log(it):
     made = it.create(end="failed", task="fit", task_error={"code": 3, "message": "No."}, logs=["why"])
     task = it.get(made).failed_task
     assert (task.name, task.error, task.error_code) == ("fit", "No.", 3)
-    source = LogSource(it.scope._replace(kind="custom"), task.remote_name, it.clock.now)
+    source = LogSource(it.scope._replace(kind="custom"), it.get(made).inner_job[1], it.clock.now)
     assert "why" in [line.text for line in it.logs.tail(source)]
 
 

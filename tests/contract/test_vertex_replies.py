@@ -135,7 +135,10 @@ def test_the_failed_task_is_the_first_that_failed_by_itself(server, order):
     ]
     remote = failed_pipeline(server, tasks[::order])
     assert (remote.error, remote.error_code) == (DAG, 9)
-    assert remote.failed_task == FailedTask("fit", "Replicas low on disk.", 8, "c")
+    assert (remote.failed_task, remote.inner_job) == (
+        FailedTask("fit", "Replicas low on disk.", 8),
+        ("custom", "c"),
+    )
 
 
 @pytest.mark.parametrize(
@@ -147,7 +150,7 @@ def test_the_failed_task_is_the_first_that_failed_by_itself(server, order):
     ],
 )
 def test_a_failed_task_names_its_last_job_if_it_had_one(server, fields, job):
-    assert failed_pipeline(server, [task(2, "fit", "No.", **fields)]).failed_task.remote_name == job
+    assert failed_pipeline(server, [task(2, "fit", "No.", **fields)]).inner_job == (job and ("custom", job))
 
 
 def test_a_tasks_error_is_found_in_its_history(server):

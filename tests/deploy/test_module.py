@@ -9,12 +9,11 @@ from typing import get_args
 
 import pytest
 
-from runbell.adapters.vertex import resources
 from runbell.core.alerts.routing import SHORT_NAMES
-from runbell.core.job.view import log_resource
 from runbell.core.staging import staging_bucket
 from runbell.emulator.services import logs
 from runbell.emulator.world import enums
+from runbell.formats.vertex.kinds import VERTEX_KINDS
 from runbell.handlers.alerts import notify
 from runbell.handlers.health import status
 from runbell.handlers.tick import poll
@@ -180,7 +179,7 @@ def test_the_role_covers_each_kind_of_job_in_each_project(module, settings):
     roles = {role["project"]: role["permissions"] for role in module.all("google_project_iam_custom_role")}
     verbs = ("create", "get", "list", "cancel")
     # A kind's message is CustomJob, and its permissions are on customJobs.
-    messages = [kind.message for kind in resources.KINDS.values()]
+    messages = [kind.message for kind in VERTEX_KINDS.values()]
     needed = {f"aiplatform.{name[0].lower()}{name[1:]}s.{verb}" for name in messages for verb in verbs}
     for project in (settings.project, *settings.other_projects):
         assert needed <= set(roles[project])
@@ -195,8 +194,8 @@ def test_logs_are_read_through_views_unless_a_project_keeps_them_elsewhere(modul
     views = {path(it): it["filter"] for it in module.all("google_logging_log_view")}
     start = "projects/acme-ml/locations/eu/buckets/_Default/views/bell"
     assert views == {
-        f"{start}-jobs": f'resource.type = "{log_resource("custom")[0]}"',
-        f"{start}-pipelines": f'resource.type = "{log_resource("pipeline")[0]}"',
+        f"{start}-jobs": f'resource.type = "{VERTEX_KINDS["custom"].log_resource[0]}"',
+        f"{start}-pipelines": f'resource.type = "{VERTEX_KINDS["pipeline"].log_resource[0]}"',
     }
     assert set(settings.log_views) == set(views)
     granted = [path(it) for it in module.all("google_logging_log_view_iam_member")]

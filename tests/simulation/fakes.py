@@ -14,7 +14,7 @@ ERRORS = {
     "user_code": "The replica workerpool0-0 exited with a non-zero status of 1. Termination reason: Error.\n"
     f'Traceback (most recent call last):\n  File "t.py"\nValueError: STOCKOUT for {SECRET}',
     "stockout": "Resources are insufficient in region: here.",
-    "preempted": "STOCKOUT",
+    "preempted": "The replica was preempted.",
     "unknown": "",
 }
 
@@ -108,7 +108,7 @@ class FakeBackend:
                 ["quota", "invalid_spec"]
             )
             raise Refused(cause, f"Refused, said of {SECRET}")
-        job = self.start(scope, *marks)
+        job = self.start(scope, *marks[:3])
         timing = world.timing
         job.late = job.visible >= world.minted[marks.token] + timing.call_timeout + timing.settle
         return job.at(world.now)

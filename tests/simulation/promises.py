@@ -5,7 +5,9 @@ import math
 from collections import Counter, defaultdict
 
 from runbell.core.job.record import TERMINAL, Job
+from runbell.core.lifecycle.stage import stage
 from runbell.core.schedule import Schedule
+from runbell.handlers.records import codec
 from tests.simulation.fakes import SECRET
 
 LIMITS = {"queue_timeout": "queue", "run_timeout": "run", "silent": "silence"}
@@ -60,17 +62,19 @@ class Promises:
         for stored in self.world.store.scan("jobs"):
             if stored.key == "bad" or self._versions.get(stored.key) == stored.version:
                 continue
-            before, job = self.jobs.get(stored.key), Job.model_validate_json(stored.data)
+            before, job = self.jobs.get(stored.key), codec.decode(Job, stored)
             if before:
-                assert job.sequence >= before.sequence, f"a write to {job.id} was lost"
+                assert job.journal.sequence >= before.journal.sequence, f"a write to {job.id} was lost"
                 if before.terminal:
-                    assert (job.state, job.cause) == (before.state, before.cause), f"{job.id} ended twice"
-            assert SECRET not in stored.data, f"{job.id} shows a secret"
+                    assert (job.state, job.outcome.cause) == (before.state, before.outcome.cause), (
+                        f"{job.id} ended twice"
+                    )
+            assert SECRET not in stored.data + stored.additions, f"{job.id} shows a secret"
             self.jobs[job.id], self._versions[job.id] = job, stored.version
 
     def _read_schedule(self):
         if stored := self.world.store.get("schedules", "often"):
-            self.schedule = Schedule.model_validate_json(stored.data)
+            self.schedule = codec.decode(Schedule, stored)
             self.slots |= {self.schedule.pending} - {None}
             runs = [job for job in self.jobs.values() if job.schedule and not job.terminal]
             assert len(runs) <= 1 or self.world.overlap == "allow", "two runs of the schedule overlap"
@@ -87,27 +91,33 @@ class Promises:
 
     def unsettled(self, but_in=None):
         def blocked(job):
-            return but_in in {job.scope.location, *(a.location for a in job.abandoned)}
+            return but_in in {job.scope.location, *(a.location for a in job.launch.abandoned)}
 
         world = self.world
         messages = [
             to for to, channel, _ in world.bus.waiting if not (channel and world.channels[channel].down)
         ]
         busy = ["often"] if self.schedule and (self.schedule.pending or self.schedule.outbox) else []
-        return [job.id for job in self.jobs.values() if job.open and not blocked(job)] + messages + busy
+        return (
+            [job.id for job in self.jobs.values() if stage(job) != "closed" and not blocked(job)]
+            + messages
+            + busy
+        )
 
     def check_the_end(self):
         world = self.world
         assert world.sent <= self.jobs.keys(), "a request was lost"
         for job in self.jobs.values():
             events = sorted(self.by_job[job.id], key=lambda event: event["sequence"])
-            assert [e["sequence"] for e in events] == list(range(1, job.sequence + 1)), (
+            assert [e["sequence"] for e in events] == list(range(1, job.journal.sequence + 1)), (
                 f"{job.id} lost an event"
             )
             endings = [e["type"] for e in events if e["type"].rpartition(".")[2] in TERMINAL]
             assert endings == [f"runbell.job.{job.state}"], f"{job.id} has the endings {endings}"
             changes = [e["job"]["state"] for e in events if e["type"] == f"runbell.job.{e['job']['state']}"]
-            assert _runs(changes) == _runs(note.state for note in job.history), f"{job.id} hid a change"
+            assert _runs(changes) == _runs(note.state for note in job.journal.history), (
+                f"{job.id} hid a change"
+            )
             self._check_attempts(job)
         for remote in world.backend.jobs.values():
             assert not (remote.token and remote.live(world.now)), f"{remote.name} was left running"
@@ -160,7 +170,7 @@ class Promises:
             elif ending in LIMITS:
                 true = getattr(job.policy.limits, LIMITS[ending]) is not None
             elif remote is None:
-                lost = [a for a in job.history if a.note == "the create call made no job"]
+                lost = [a for a in job.journal.history if a.note == "the create call made no job"]
                 true = len(lost) >= 4 if ending == "internal" else (job.id, attempt.number) in world.refused
             elif ending == "vanished":
                 true = remote.deleted
@@ -175,7 +185,9 @@ class Promises:
     @staticmethod
     def _seen_waiting(job, attempt):
         times = (attempt.created_at, attempt.ended_at)
-        return any(note.state == "queued" and times[0] <= note.time < times[1] for note in job.history)
+        return any(
+            note.state == "queued" and times[0] <= note.time < times[1] for note in job.journal.history
+        )
 
 
 def _runs(states):

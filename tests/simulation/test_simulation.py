@@ -42,8 +42,8 @@ def no_compare_and_swap(world, patch):
 
 def no_outbox(world, patch, job_row=job_records.job_row):
     def without_events(services, job, blob=None):
-        row = job_row(services, job.model_copy(update={"outbox": ()}), blob)
-        return dataclasses.replace(row, scope=str(job.scope) if job.open else None)
+        emptied = job.model_copy(update={"journal": job.journal.model_copy(update={"outbox": ()})})
+        return dataclasses.replace(job_row(services, emptied, blob), scope=job_row(services, job).scope)
 
     patch.setattr(job_records, "job_row", without_events)
 

@@ -9,7 +9,7 @@ from runbell import formats
 from runbell.adapters.sqlite import Database, SqliteStore
 from runbell.core.errors import UserError
 from runbell.core.job.remote import Scope
-from runbell.core.lifecycle.observations import Timing
+from runbell.core.rules import Timing
 from runbell.handlers.jobs import controls, watches
 from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services
@@ -19,6 +19,7 @@ from runbell.settings import Settings
 from runbell.web import push
 from tests.simulation.fakes import SECRET, Crash, FakeBackend, FakeBus, FakeChannel, FakeLogs, Faulty
 from tests.simulation.promises import Promises
+from tests.support.records import RULES
 
 CHANNELS = {
     name: {"kind": "slack", "url": "https://chat.example/hook", "default": True} for name in ("good", "bad")
@@ -84,7 +85,7 @@ class World:
             logs={"custom": Faulty(self, self.logs)},
             channels=self.channels,
             clock=lambda: self.now,
-            timing=self.timing,
+            rules=RULES,
             new_token=self._mint,
             threads=False,
             scale_out_at=self.scale_out_at,

@@ -1,10 +1,10 @@
 """Writing the log of a failed job, and asking what Runbell makes of it."""
 
 from runbell.core.alerts.alert import MAX_LOG_LINES
-from runbell.core.diagnosis import diagnose
+from runbell.core.diagnosis.endings import diagnose
 from runbell.core.job.remote import LogLine, Remote
 from runbell.core.lifecycle.observations import Evidence
-from tests.support.records import NAME, running
+from tests.support.records import NAME, RULES, running
 
 CUDA = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
 
@@ -28,9 +28,8 @@ def ending(error, lines=(), secrets=(), job=None, **remote):
     """A line is a text from the first replica, a replica and a text, or a LogLine."""
     pairs = [line if isinstance(line, tuple) else ("workerpool0-0", line) for line in lines]
     logged = [pair if isinstance(pair, LogLine) else LogLine(None, *pair) for pair in pairs]
-    return diagnose(
-        job or running(), Remote(NAME, "failed", error=error, **remote), Evidence(logged, secrets)
-    )
+    job, failed = job or running(), Remote(NAME, "failed", error=error, **remote)
+    return diagnose(job, failed, RULES.dialect(job).read_error(failed), Evidence(logged, secrets))
 
 
 ROOT = "KeyError: 'speaker'"

@@ -1,8 +1,12 @@
 """Records for tests of the pure rules."""
 
+from runbell.adapters.submarine.dialect import SubmarineDialect
+from runbell.adapters.vertex.dialect import VertexDialect
 from runbell.core.job.record import Attempt, Job
 from runbell.core.job.request import Placement, Policy
+from runbell.core.rules import Rules, Timing
 
+RULES = Rules(Timing(), {"vertex": VertexDialect(), "submarine": SubmarineDialect()})
 NOW = 1_800_000_000.0
 NAME = "projects/1/locations/us-central1/customJobs/5"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from runbell.core.diagnosis import refusal_cause
+from runbell.adapters.vertex.error_text import refusal_cause
 from runbell.core.job.remote import FailedTask, LogLine
 from runbell.core.job.request import Placement
 from runbell.core.masking import mask, secrets_in
@@ -245,7 +245,7 @@ def test_a_spot_job_that_ran_and_then_reads_as_a_stockout_was_preempted(strategy
     ],
 )
 def test_a_failed_pipeline_gives_its_tasks_name_and_error(error, lines, cause, message):
-    task = FailedTask("fit", error, remote_name="customJobs/7")
+    task = FailedTask("fit", error)
     found = ending(tasks_failed("fit"), lines, job=running(kind="pipeline"), failed_task=task)
     assert found.cause == cause and found.message.startswith(message)
 
@@ -266,18 +266,16 @@ def test_a_batch_jobs_server_gives_its_status_and_its_unread_log_means_nothing(r
 
 
 @pytest.mark.parametrize(
-    ("status", "text", "cause"),
+    ("text", "cause"),
     [
-        (400, "You do not have permission to act as service_account: a@example.com.", "permission"),
-        (400, 'Machine type "permission denied" is not supported.', "invalid_spec"),
-        (400, "The following quota metrics exceed quota limits: x", "quota"),
-        (400, "Internal error occurred", "invalid_spec"),
-        (403, "No.", "permission"),
-        (429, "No.", "quota"),
+        ("You do not have permission to act as service_account: a@example.com.", "permission"),
+        ('Machine type "permission denied" is not supported.', "invalid_spec"),
+        ("The following quota metrics exceed quota limits: x", "quota"),
+        ("Internal error occurred", "invalid_spec"),
     ],
 )
-def test_a_refused_create_gets_its_cause(status, text, cause):
-    assert refusal_cause(text, status) == cause
+def test_a_refused_create_gets_its_cause(text, cause):
+    assert refusal_cause(text) == cause
 
 
 @pytest.mark.parametrize("printed", ["qz" * 200, "qz\x1b[1m" * 200, "HF_TOKEN=" + "zq" * 300], ids=len)

@@ -9,13 +9,15 @@ from runbell.core.errors import Conflict
 from runbell.core.job import event
 from runbell.core.job.record import Ending, Job, State
 from runbell.core.job.remote import Phase, Remote
-from runbell.core.job.request import Placement, Policy, Retry, Thresholds
+from runbell.core.job.request import Experiment, ExperimentNames, Placement, Policy, Retry, Thresholds
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import MAX_HISTORY, MAX_OUTBOX_BYTES
 from runbell.core.lifecycle.decisions import begin, decide
-from tests.support.records import NAME, NOW, record, running
+from runbell.core.lifecycle.stage import Stage, stage, wake_at
+from runbell.handlers.records import codec
+from runbell.ports import Stored
+from tests.support.records import NAME, NOW, RULES, record, running
 
-TIMING = o.Timing()
 CANCEL = o.EndAsked(Ending(state="cancelled", cause="requested"))
 STOP = o.EndAsked(Ending(state="stopped", cause="requested"))
 POLICY = Policy(
@@ -31,41 +33,58 @@ def observations(token, now):
         *(o.Seen(remote, evidence) for remote in remotes for evidence in (None, o.Evidence())),
         *(o.Tick(), o.NoTwins(), o.Unreachable("down"), o.Deleting(), CANCEL, STOP),
         *(o.Claiming(token), o.CreateDeferred(token), o.CreateRefused(token, "quota", "no")),
+        *(o.CancelFailed(name, "no"), o.SeenUnlinked(remotes[0], "no")),
+        *(o.ExperimentOpened(ExperimentNames(experiment="e", run="r"), None), o.ExperimentOpened(None, "no")),
+        *(o.FollowedUp("experiment", None), o.FollowedUp("experiment", "no")),
+        o.Measured(1, "files", {"loss": 1.0}, 1, None, STOP.ending, "no such metric"),
+        o.PolicyChanged(lambda policy: policy.model_copy(update={"warn": Thresholds(silence=70)})),
         *(
             o.TokenNotFound(token, now),
             o.Missing(name),
             o.Heard(name, None, now),
-            o.Published(frozenset({1})),
+            o.Published(frozenset(range(99))),
         ),
     ]
 
 
 def checked(job, observation, now):
     """One decision, held to the rules that are true of all of them."""
-    stored = job.model_dump_json()
+    stored = codec.encode(job)
     after, action = job, None
     with suppress(Conflict):
-        after, action = decide(job, observation, now, TIMING)
-    assert job.model_dump_json() == stored
-    assert Job.model_validate_json(after.model_dump_json(exclude_none=True)) == after
-    new = [unsent.type for unsent in after.outbox if unsent.sequence > job.sequence]
+        after, action = decide(job, observation, now, RULES)
+    assert codec.encode(job) == stored
+    row = codec.encode(after)
+    assert codec.encode(codec.decode(Job, Stored("one", row.data, row.format, 0, None, row.additions))) == row
+    new = [unsent.type for unsent in after.journal.outbox if unsent.sequence > job.journal.sequence]
     assert sum(map(event.is_terminal, new)) == (after.terminal and not job.terminal)
     assert after.state == job.state or f"runbell.job.{after.state}" in new
     if job.terminal:
-        assert (after.state, after.cause, after.attempts) == (job.state, job.cause, job.attempts)
+        assert (after.state, after.outcome.cause, after.attempts) == (
+            job.state,
+            job.outcome.cause,
+            job.attempts,
+        )
     if isinstance(observation, o.Unreachable):
-        assert (after.state, after.intent) == (job.state, job.intent)
+        assert (after.state, after.cancellation.intent) == (job.state, job.cancellation.intent)
     if isinstance(action, o.Create):
         assert job.live is None or not (job.live.claim or job.live.remote_name)
-        assert not job.final
+        assert not job.cancellation.final
     assert not any(attempt.claim for attempt in after.attempts if attempt is not after.live)
     assert len(after.attempts) <= POLICY.retry.max_attempts
     return after
 
 
+def test_the_observations_that_are_tried_are_all_that_there_are():
+    assert {type(each) for each in observations("a", NOW)} == set(get_args(o.Observation))
+
+
 def test_every_state_takes_every_observation():
     reached = {}
-    frontier = [begin(record(policy=POLICY, placements=PLACES), NOW, TIMING)]
+    starts = (
+        record(policy=POLICY, placements=PLACES, experiment=e) for e in (None, Experiment(name="e", run="r"))
+    )
+    frontier = [begin(job, NOW, RULES) for job in starts]
     while frontier:
         job = frontier.pop()
         for observation in observations("a", NOW):
@@ -73,11 +92,14 @@ def test_every_state_takes_every_observation():
             shape = (
                 after.state,
                 after.live and (after.live.state, bool(after.live.claim)),
-                bool(after.intent),
+                bool(after.cancellation.intent),
+                stage(after),
+                (after.experiment is None, after.experiment_run.tried, bool(after.follow_ups)),
             )
             if reached.setdefault(shape, after) is after and after is not job:
                 frontier.append(after)
     assert {shape[0] for shape in reached} == set(get_args(State))
+    assert {shape[3] for shape in reached} == set(get_args(Stage))
 
 
 STEP = st.tuples(
@@ -88,32 +110,39 @@ STEP = st.tuples(
 @settings(derandomize=True, max_examples=150, deadline=None, database=None)
 @given(st.lists(STEP, min_size=5, max_size=30))
 def test_any_order_of_observations_keeps_the_rules(steps):
-    job, now = begin(record(policy=POLICY, placements=PLACES), NOW, TIMING), NOW
+    job, now = begin(record(policy=POLICY, placements=PLACES), NOW, RULES), NOW
     for token, index, wait in steps:
         now += wait
         job = checked(checked(job, o.Claiming(token), now), observations(token, now)[index], now)
+        check_time_alone_changes_nothing(job, now)
+
+
+def check_time_alone_changes_nothing(job, now):
+    attempt, later = job.live, min(wake_at(job) - 0.01, now + 1e6)
+    if later >= now:
+        seen = stage(job) == "following"
+        same = o.Seen(Remote(attempt.remote_name, attempt.state)) if seen else o.Tick()
+        assert decide(job, same, later, RULES) == (job, None)
 
 
 def test_an_older_or_foreign_observation_is_dropped():
-    job = decide(running(), o.Seen(Remote(NAME, "paused", NOW + 9)), NOW + 10, TIMING).job
+    job = decide(running(), o.Seen(Remote(NAME, "paused", NOW + 9)), NOW + 10, RULES).job
     for remote in (Remote(NAME, "running", NOW + 5), Remote(NAME + "0", "succeeded", NOW + 20)):
-        assert decide(job, o.Seen(remote), NOW + 30, TIMING).job is job
+        assert decide(job, o.Seen(remote), NOW + 30, RULES).job is job
 
 
 def test_the_first_intent_wins():
     job = running()
     for observation in (STOP, CANCEL, o.Seen(Remote(NAME, "cancelled"), o.Evidence())):
-        job = decide(job, observation, NOW, TIMING).job
+        job = decide(job, observation, NOW, RULES).job
     assert job.state == "stopped"
 
 
 def test_the_caps_on_a_flapping_job_never_cost_its_ending():
     job = running()
     for n in range(300):
-        job = decide(
-            job, o.Seen(Remote(NAME, "running" if n % 2 else "paused", NOW + n)), NOW + n, TIMING
-        ).job
-    job = decide(job, o.Seen(Remote(NAME, "succeeded"), o.Evidence()), NOW + 400, TIMING).job
-    assert len(job.history) == MAX_HISTORY
-    assert sum(len(unsent.data) for unsent in job.outbox) <= MAX_OUTBOX_BYTES
-    assert json.loads(job.outbox[-1].data)["type"] == "runbell.job.succeeded"
+        job = decide(job, o.Seen(Remote(NAME, "running" if n % 2 else "paused", NOW + n)), NOW + n, RULES).job
+    job = decide(job, o.Seen(Remote(NAME, "succeeded"), o.Evidence()), NOW + 400, RULES).job
+    assert len(job.journal.history) == MAX_HISTORY
+    assert sum(len(unsent.data) for unsent in job.journal.outbox) <= MAX_OUTBOX_BYTES
+    assert json.loads(job.journal.outbox[-1].data)["type"] == "runbell.job.succeeded"

@@ -8,12 +8,23 @@ from urllib.parse import quote
 from runbell.client.errors import Denied, NotFound, RunbellError, Transient
 from runbell.client.transport import Json, Transport
 from runbell.core.duration import format_duration
-from runbell.core.tick_age import LATE_AFTER
+from runbell.core.problems import LATE_AFTER
 
 _TICKS_FIX = (
     "Check that the Cloud Scheduler job is not paused, and read the poll function's log. "
     "A new deployment needs a minute or two for its first tick."
 )
+_FIXES = {
+    "channel": (
+        "failed",
+        "Check that channel in RUNBELL_CHANNELS. A good `runbell doctor --test-alert NAME` clears this.",
+    ),
+    "plainer_list": ("warning", None),
+    "other": (
+        "failed",
+        "The poll function's log has the details. This clears itself once the cause is gone.",
+    ),
+}
 
 
 class Check(NamedTuple):
@@ -33,37 +44,35 @@ def reach(transport: Transport) -> tuple[list[Check], Json | None]:
         return [Check("Credentials", "failed", detail, fix or None)], None
     except RunbellError as error:
         fix = "It is there but cannot work. Read the api function's log, then run `make deploy` again."
-        answered = isinstance(error, Transient) and " answered " in str(error)
+        answered = isinstance(error, Transient) and error.answered
         return [Check("API", "failed", str(error), fix if answered else None)], None
     signed_in = "The server accepts your ID token." if transport.signs_in else "This address needs none."
     return [Check("Credentials", "ok", signed_in), Check("API", "ok", f"{transport.url} answers.")], health
 
 
 def examine(transport: Transport, health: Json, test_alerts: list[str], timeout: float) -> Iterator[Check]:
-    age, problems = health.get("last_tick_age"), list(health.get("problems") or [])
-    if age is None or age > LATE_AFTER:
-        yield Check("Ticks", "failed", problems.pop(0) if problems else "They have stopped.", _TICKS_FIX)
-    else:
-        yield Check("Ticks", "ok", f"The last good one was {format_duration(age)} ago.")
-    for problem in problems:
-        yield Check("Health", "failed", problem, _fix_for(problem))
+    age = health.get("last_tick_age")
+    last = "No tick has run yet." if age is None else f"The last good tick was {format_duration(age)} ago."
+    yield (
+        Check("Ticks", "failed", last, _TICKS_FIX)
+        if age is None or age > LATE_AFTER
+        else Check("Ticks", "ok", last)
+    )
     try:
         inside = transport.call("GET", "/private/checkup")
     except RunbellError as error:
         yield Check("Access", "failed", str(error), "Use the same release of Runbell here as on the server.")
         return
+    # An older server gives its problems no codes.
+    uncoded = [{"code": "other", "message": text} for text in health.get("problems") or ()]
+    for problem in inside.get("problems", uncoded):
+        if problem["code"] != "ticks":
+            status, fix = _FIXES.get(problem["code"], _FIXES["other"])
+            yield Check("Health", status, problem["message"], fix)
     yield from (Check(*(check[field] for field in Check._fields)) for check in inside["checks"])
     yield _channels(inside["channels"])
     for channel in test_alerts:
         yield _test_alert(transport, channel, timeout)
-
-
-def _fix_for(problem: str) -> str:
-    if " channel " in problem:
-        return (
-            "Check that channel in RUNBELL_CHANNELS. A good `runbell doctor --test-alert NAME` clears this."
-        )
-    return "The poll function's log has the details. This clears itself once the cause is gone."
 
 
 def _channels(channels: list[dict[str, Any]]) -> Check:
@@ -91,9 +100,4 @@ def _test_alert(transport: Transport, channel: str, timeout: float) -> Check:
     if state == "pending":
         fix = "Check that the channel has its subscription (`make deploy` makes it), and read notify's log."
         return Check(name, "failed", f"It did not arrive within {format_duration(timeout)}.", fix)
-    return Check(
-        name,
-        "failed",
-        state,
-        None if "not installed" in state else "Put a working URL for it in RUNBELL_CHANNELS.",
-    )
+    return Check(name, "failed", state, "If its URL is at fault, put a working one in RUNBELL_CHANNELS.")

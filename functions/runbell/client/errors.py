@@ -35,6 +35,6 @@ class Unavailable(RunbellError):
 class Transient(Unavailable):
     """Worth asking again. `retry_after` is set when the server is there and said when."""
 
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
+    def __init__(self, message: str, retry_after: float | None = None, *, answered: bool = False) -> None:
         super().__init__(message)
-        self.retry_after = retry_after
+        self.retry_after, self.answered = retry_after, answered

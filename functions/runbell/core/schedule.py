@@ -12,7 +12,7 @@ from runbell.core.duration import format_duration
 from runbell.core.ids import job_id
 from runbell.core.job import event
 from runbell.core.job.record import Job
-from runbell.core.model import Instant, Model, Seconds
+from runbell.core.model import Instant, Model, Record, Seconds
 from runbell.core.text import one_line
 
 GRACE = 180.0
@@ -45,7 +45,7 @@ class Timetable(Model):
         return job_id(f"{self.name}-{datetime.fromtimestamp(slot, UTC):%Y%m%d-%H%M}")
 
 
-class Run(Model):
+class SlotJob(Model):
     slot: Instant
     job_id: str
     state: str = "accepted"
@@ -56,7 +56,7 @@ class Skip(Model):
     message: str
 
 
-class Schedule(Model):
+class Schedule(Record):
     timetable: Timetable
     nonce: str
     request_digest: str
@@ -68,7 +68,7 @@ class Schedule(Model):
     """A slot that must be submitted."""
     unfinished: tuple[str, ...] = ()
     """Jobs that had not ended when they were last looked at."""
-    last_run: Run | None = None
+    last_run: SlotJob | None = None
     last_skip: Skip | None = None
     last_success_at: Instant | None = None
     expecting_since: Instant
@@ -88,10 +88,12 @@ class Schedule(Model):
         return now - max(self.last_success_at or 0, self.expecting_since) > expected
 
 
-def saved(old: Schedule, timetable: Timetable, request_digest: str, now: Instant) -> Schedule:
+def saved(old: Schedule, given: Schedule, now: Instant) -> Schedule:
     """No past slot fires because of a save. One that is about to fire anyway is not lost to it."""
+    timetable = given.timetable
     same_slots = (old.timetable.cron, old.timetable.timezone) == (timetable.cron, timetable.timezone)
-    new = old.model_copy(update={"timetable": timetable, "request_digest": request_digest})
+    new = old.model_copy(update={"timetable": timetable, "request_digest": given.request_digest})
+    new.format = max(old.format, given.format)
     new.handled_until = max(old.handled_until, now - GRACE if same_slots else now)
     if timetable.expect_success_every != old.timetable.expect_success_every:
         new.expecting_since, new.overdue = now, False
@@ -107,7 +109,7 @@ def with_pause(old: Schedule, paused: bool, now: Instant) -> Schedule:
 
 
 def with_news(old: Schedule, jobs: Mapping[str, Job | None]) -> Schedule:
-    """Takes in how its runs stand. None is a job whose record has gone."""
+    """Takes in how its runs stand. None is a job whose record has gone. One that is left out runs on."""
     new = old.model_copy()
     for run_id, job in jobs.items():
         if job is None or job.terminal:
@@ -150,7 +152,7 @@ def ticked(old: Schedule, now: Instant) -> Schedule:
     return new
 
 
-def started(old: Schedule, run: Run) -> Schedule:
+def started(old: Schedule, run: SlotJob) -> Schedule:
     new = old.model_copy()
     if old.pending is not None and run.job_id == old.timetable.job_id(old.pending):
         new.pending = None

@@ -3,27 +3,19 @@
 from pydantic import Field
 
 from runbell.core.ids import digest, slug
-from runbell.core.job.remote import Remote, Scope
-from runbell.core.job.request import Kind, Policy, Thresholds
-from runbell.core.job.view import remote_id
-from runbell.core.model import Instant, Model
-
-COLLECTIONS: dict[Kind, str] = {
-    "custom": "customJobs",
-    "tuning": "hyperparameterTuningJobs",
-    "batch": "batchPredictionJobs",
-    "pipeline": "pipelineJobs",
-}
-"""The kinds that can be watched, as Vertex AI's resource names spell them."""
+from runbell.core.job.remote import Remote, Scope, remote_id
+from runbell.core.job.request import Policy, Thresholds
+from runbell.core.kinds import KINDS, Kind
+from runbell.core.model import Instant, Record
 
 
-class Watch(Model):
+class Watch(Record):
     name: str
     remote_name: str | None = None
     project: str
     location: str
     kinds: tuple[Kind, ...] | None = None
-    """None is all of them."""
+    """None is those that are watched by default."""
     labels: dict[str, str] = Field(default_factory=dict)
     notify: tuple[str, ...] | None = None
     warn: Thresholds = Field(default_factory=Thresholds)
@@ -31,7 +23,8 @@ class Watch(Model):
 
     @property
     def scopes(self) -> list[Scope]:
-        return [Scope(kind, self.project, self.location) for kind in self.kinds or COLLECTIONS]
+        usual = (kind for kind, traits in KINDS.items() if traits.watched == "by default")
+        return [Scope(kind, self.project, self.location) for kind in self.kinds or usual]
 
     def matches(self, remote: Remote) -> bool:
         over_before = remote.ended and (remote.ended_at or remote.updated_at or 0) < self.created_at

@@ -5,7 +5,7 @@ import signal
 import sqlite3
 import threading
 
-from runbell.emulator.services.control import ControlledEmulator
+from runbell.emulator.control import ControlledEmulator
 
 
 def main() -> None:

@@ -5,17 +5,19 @@ from runbell.formats.context import Context, Flags
 from runbell.formats.document.reading import Document, from_value, load, load_stored, substitute
 from runbell.formats.document.variables import unused_variables
 from runbell.formats.request.envelope import complete, fingerprint, given_id, given_name, resolve_id, with_id
+from runbell.formats.request.placement import placement_of
 from runbell.formats.request.policy import read_policy_change
 from runbell.formats.request.reading import read_request
 from runbell.formats.request.schedule import read_schedule
 from runbell.formats.request.watch import read_watch
-from runbell.formats.vertex.placement import placement_of
+from runbell.formats.vertex.placement import display_name_of, tensorboard_of
 
 __all__ = [
     "Context",
     "Document",
     "Flags",
     "complete",
+    "display_name_of",
     "fingerprint",
     "from_value",
     "given_id",
@@ -30,6 +32,7 @@ __all__ = [
     "read_watch",
     "resolve_id",
     "substitute",
+    "tensorboard_of",
     "unused_variables",
     "with_id",
 ]

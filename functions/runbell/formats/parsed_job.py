@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from runbell.core.job.request import Body, Kind
+from runbell.core.job.request import Body
+from runbell.core.kinds import Kind
 from runbell.formats.context import Context
 from runbell.formats.document.fields import Field
 
@@ -22,7 +23,7 @@ class Setup:
 
 
 @dataclass(frozen=True)
-class Draft:
+class ParsedJob:
     kind: Kind
     body: Body
     """Attempt 1, with its defaults."""

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 
 from runbell.core.allowance import Allowance
 from runbell.core.job import event
-from runbell.core.job.request import Kind
-from runbell.core.lifecycle.observations import Timing
+from runbell.core.kinds import Kind
+from runbell.core.rules import Rules, Timing
 from runbell.ports import (
     Backend,
     Bus,
@@ -55,7 +55,7 @@ class Services:
     metrics: Metrics | None = None
     experiments: Experiments | None = None
     clock: Clock
-    timing: Timing
+    rules: Rules
     channels: Mapping[str, Channel] = field(default_factory=dict)
     """One for each of the settings' channels."""
     new_token: Callable[[], str] = field(default=lambda: secrets.token_hex(8))
@@ -68,6 +68,10 @@ class Services:
     hints: Allowance = field(default_factory=Allowance)
     busy: dict[str, object] = field(default_factory=dict)
     """The scopes that this process is working on."""
+
+    @property
+    def timing(self) -> Timing:
+        return self.rules.timing
 
     def publish_events(self, events: Iterable[str]) -> None:
         source = f"//runbell/{self.settings.project}/{self.settings.deployment}"

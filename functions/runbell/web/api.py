@@ -10,7 +10,7 @@ from runbell.core.errors import InvalidInput
 from runbell.core.job.record import State
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.core.job.view import view
-from runbell.handlers.health.status import health
+from runbell.handlers.health.report import health
 from runbell.handlers.jobs import controls, watches
 from runbell.handlers.jobs.logs import read_logs
 from runbell.handlers.jobs.metrics import read_metrics
@@ -50,15 +50,15 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
             page_token=request.args.get("page_token"),
             page_size=_page_size(),
         )
-        return reply({"jobs": [view(job) for job in found], "next_page_token": token})
+        return reply({"jobs": [view(job, services.rules) for job in found], "next_page_token": token})
 
     @routes.get("/jobs/<job_id>")
     def get_job(job_id: str) -> Response:
-        return reply(view(job_records.require(services, job_id).job))
+        return reply(view(job_records.require(services, job_id).job, services.rules))
 
     @routes.patch("/jobs/<job_id>")
     def update_job(job_id: str) -> Response:
-        return reply(view(controls.update(services, job_id, formats.load(_body(), "update"))))
+        return reply(view(controls.update(services, job_id, formats.load(_body(), "update")), services.rules))
 
     @routes.delete("/jobs/<job_id>")
     def delete_job(job_id: str) -> Response:
@@ -67,11 +67,11 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.post("/jobs/<job_id>/cancel")
     def cancel_job(job_id: str) -> Response:
-        return reply(view(controls.cancel(services, job_id)))
+        return reply(view(controls.cancel(services, job_id), services.rules))
 
     @routes.post("/jobs/<job_id>/stop")
     def stop_job(job_id: str) -> Response:
-        return reply(view(controls.stop(services, job_id)))
+        return reply(view(controls.stop(services, job_id), services.rules))
 
     @routes.get("/jobs/<job_id>/metrics")
     def job_metrics(job_id: str) -> Response:
@@ -79,7 +79,7 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.post("/jobs/<job_id>/rerun")
     def rerun_job(job_id: str) -> Response:
-        return accepted_reply(controls.rerun(services, job_id, _new_id()))
+        return accepted_reply(services, controls.rerun(services, job_id, _new_id()))
 
     @routes.get("/jobs/<job_id>/logs")
     def job_logs(job_id: str) -> Response:
@@ -112,7 +112,7 @@ def _schedule_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.post("/schedules/<name>/trigger")
     def trigger_schedule(name: str) -> Response:
-        return accepted_reply(schedules.trigger(services, name, _new_id()))
+        return accepted_reply(services, schedules.trigger(services, name, _new_id()))
 
 
 def _watch_routes(routes: Blueprint, services: Services) -> None:

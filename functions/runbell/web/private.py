@@ -3,7 +3,7 @@
 from flask import Blueprint, Response
 
 from runbell.handlers.alerts import notify
-from runbell.handlers.health.probes import checkup
+from runbell.handlers.health.probes import probe_all
 from runbell.handlers.services import Services
 from runbell.web.http import reply
 
@@ -13,7 +13,7 @@ def private_routes(services: Services) -> Blueprint:
 
     @routes.get("/checkup")
     def get_checkup() -> Response:
-        return reply(checkup(services))
+        return reply(probe_all(services))
 
     @routes.post("/channels/<channel>/tests")
     def send_test(channel: str) -> Response:

@@ -94,14 +94,14 @@ def submit_bare(services: Services, request: Request, body: bytes) -> Response:
     where = submitting.context(services, unique, now, name)
     accepted = submitting.submit(services, formats.load(body, "request"), where)
     # Only the command asks for these. Everyone else gets the same reply to a request and to its repeat.
-    return accepted_reply(accepted, with_warnings=WARNINGS_HEADER in request.headers)
+    return accepted_reply(services, accepted, with_warnings=WARNINGS_HEADER in request.headers)
 
 
-def accepted_reply(accepted: "Accepted", *, with_warnings: bool = False) -> Response:
+def accepted_reply(services: Services, accepted: "Accepted", *, with_warnings: bool = False) -> Response:
     if accepted.job.deleted:
         raise Conflict(f"Job {accepted.job.id} was deleted, and its id stays taken. Use a new id.")
     warnings = {"warnings": list(accepted.warnings)} if with_warnings else {}
-    return reply(view(accepted.job) | warnings, 201 if accepted.new else 200)
+    return reply(view(accepted.job, services.rules) | warnings, 201 if accepted.new else 200)
 
 
 def _submit_pushed(services: Services, pushed: Pushed) -> None:

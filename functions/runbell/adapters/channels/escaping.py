@@ -30,27 +30,27 @@ def unlinked(text: str) -> str:
     return _LINK_OR_MENTION.sub(_BREAK, text)
 
 
-def inert_in_code(text: str) -> str:
+def escape_in_code(text: str) -> str:
     return unlinked(text).translate(_OUT_OF_CODE)
 
 
-def inert(text: str) -> str:
-    return _LINE_MARKUP.sub(_BREAK, _UNDERSCORES.sub("＿", inert_in_code(text).translate(_EMPHASIS)))
+def escape(text: str) -> str:
+    return _LINE_MARKUP.sub(_BREAK, _UNDERSCORES.sub("＿", escape_in_code(text).translate(_EMPHASIS)))
 
 
 def title(alert: Alert) -> str:
-    return f"{alert.icon} {inert(alert.headline)}"
+    return f"{alert.icon} {escape(alert.headline)}"
 
 
 def summary(alert: Alert) -> list[str]:
     """The message and the facts, as lines."""
-    facts = [f"{label}: {inert(value)}" for label, value in alert.facts]
-    return [inert(alert.message), *facts] if alert.message else facts
+    facts = [f"{label}: {escape(value)}" for label, value in alert.facts]
+    return [escape(alert.message), *facts] if alert.message else facts
 
 
 def details(alert: Alert) -> list[str]:
     """All but the title, as lines with no markup."""
-    log = ["", inert(alert.log), ""] if alert.log else []
+    log = ["", escape(alert.log), ""] if alert.log else []
     return [*summary(alert), *log, *(f"{label}: {url}" for label, url in alert.links)]
 
 

@@ -43,7 +43,7 @@ def _formatted(alert: Alert) -> str:
     links = [f"<{url}|{label}>" for label, url in alert.links]
     if alert.quiet:
         return " · ".join([escaping.title(alert), *links])
-    lines = [f"{alert.icon} *{escaping.inert(alert.headline)}*", *escaping.summary(alert)]
+    lines = [f"{alert.icon} *{escaping.escape(alert.headline)}*", *escaping.summary(alert)]
     if alert.log:
-        lines.append(f"```\n{escaping.inert_in_code(alert.log)}\n```")
+        lines.append(f"```\n{escaping.escape_in_code(alert.log)}\n```")
     return "\n".join([*lines, " · ".join(links)]).rstrip()

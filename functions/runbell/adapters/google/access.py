@@ -64,7 +64,9 @@ class GoogleAccess:
         except (requests.RequestException, GoogleAuthError) as error:
             raise Unavailable(f"{service} did not answer ({type(error).__name__}).") from None
         if response.status_code == 429:
-            raise Throttled(failure(service, response))
+            raise Throttled(failure(service, response), code="rate_limit")
+        if advice := quota_project_advice(service, response):
+            raise Unavailable(advice, code="quota_project")
         if response.status_code >= 500:
             raise Unavailable(failure(service, response))
         return response
@@ -92,7 +94,5 @@ def quota_project_advice(service: str, response: requests.Response | None) -> st
 
 
 def failure(service: str, response: requests.Response) -> str:
-    if advice := quota_project_advice(service, response):
-        return advice
     message = (own_error(response) or {}).get("message") or response.reason or ""
     return one_line(f"{service} answered {response.status_code}: {message}", 1000)

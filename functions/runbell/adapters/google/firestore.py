@@ -36,8 +36,8 @@ _PART_BYTES = 1_000_000
 _MAX_PARTS = MAX_BLOB_BYTES // _PART_BYTES
 _PARTS_OUTLAST = 3 * 86400.0
 """Expired documents are removed in no order, typically within a day, and the parts must go last."""
-_READ = ["data", "format", "order", "parts"]
-_WRITTEN = ["data", "format", "scope", "tags", "order", "expires_at"]
+_READ = ["data", "additions", "format", "order", "parts"]
+_WRITTEN = ["data", "additions", "format", "scope", "tags", "order", "expires_at"]
 
 _RETRY_READ = Retry(
     if_exception_type(exceptions.ServiceUnavailable, exceptions.InternalServerError, exceptions.Aborted),
@@ -267,6 +267,8 @@ def _after(**value: str) -> Fields:
 
 def _fields(row: Row) -> Fields:
     fields: Fields = {"data": {"string_value": row.data}, "format": {"integer_value": row.format}}
+    if row.additions:
+        fields["additions"] = {"string_value": row.additions}
     if row.scope is not None:
         fields["scope"] = {"string_value": row.scope}
     if row.tags:
@@ -314,4 +316,5 @@ def _stored(document: Proto) -> Stored:
         data, format = "", 0
     key = unquote(document.name.rpartition("/")[2])
     version = _Version(time.seconds, time.nanos, min(fields["parts"].integer_value, _MAX_PARTS))
-    return Stored(key, data, format, version, fields["order"].string_value or None)
+    order, additions = fields["order"].string_value or None, fields["additions"].string_value
+    return Stored(key, data, format, version, order, additions)

@@ -97,6 +97,11 @@ class Database:
             if self._is_new(sql):
                 for statement in _SCHEMA.split(";"):
                     sql.execute(statement)
+            # Release 0.1 names the columns that it uses, so one more needs no new schema version.
+            if not sql.execute(
+                "SELECT 1 FROM pragma_table_info('documents') WHERE name = 'additions'"
+            ).fetchone():
+                sql.execute("ALTER TABLE documents ADD COLUMN additions TEXT")
         return sql
 
     def _make_private(self) -> None:

@@ -9,14 +9,14 @@ from runbell.core.model import Instant
 from runbell.ports import Collection, Row, Stale, Stored
 
 _PAGE = 500
-_SELECT = "SELECT key, data, format, version, documents.position FROM documents"
+_SELECT = "SELECT key, data, format, version, documents.position, additions FROM documents"
 _INSERT = """
-INSERT INTO documents (collection, key, version, format, scope, position, expires_at, data, blob)
-VALUES (:collection, :key, :version, :format, :scope, :position, :expires_at, :data, :blob)
+INSERT INTO documents (collection, key, version, format, scope, position, expires_at, data, additions, blob)
+VALUES (:collection, :key, :version, :format, :scope, :position, :expires_at, :data, :additions, :blob)
 """
 _SET = """
 SET version = :version, format = :format, scope = :scope, position = :position, expires_at = :expires_at,
-    data = :data, blob = coalesce(:blob, blob)
+    data = :data, additions = :additions, blob = coalesce(:blob, blob)
 """
 _CREATE = f"{_INSERT} ON CONFLICT DO NOTHING"
 _PUT = f"{_INSERT} ON CONFLICT (collection, key) DO UPDATE {_SET}"
@@ -109,6 +109,7 @@ class SqliteStore:
             "position": row.order,
             "expires_at": row.expires_at,
             "data": row.data,
+            "additions": row.additions,
             "blob": row.blob,
         }
         with self._db.transaction() as sql:
@@ -123,7 +124,7 @@ class SqliteStore:
         return version
 
 
-def _stored(key: str, data: Any, format: Any, version: int, order: str | None) -> Stored:
+def _stored(key: str, data: Any, format: Any, version: int, order: str | None, additions: Any) -> Stored:
     if not (data and format and isinstance(data, str) and isinstance(format, int)):
         data, format = "", 0
-    return Stored(key, data, format, version, order)
+    return Stored(key, data, format, version, order, str(additions or ""))

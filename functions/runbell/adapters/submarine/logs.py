@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 
-from runbell.adapters.cursors import FOREIGN, pack, unpack
 from runbell.adapters.submarine.api import UNUSABLE, SubmarineApi
 from runbell.adapters.submarine.log_archive import PodLog, SavedLogs
-from runbell.core.diagnosis import shows_an_error
+from runbell.core.cursor import FOREIGN, pack, unpack
+from runbell.core.diagnosis.root import shows_an_error
 from runbell.core.errors import InvalidInput
 from runbell.core.job.remote import LogLine
 from runbell.core.model import Instant

@@ -9,12 +9,19 @@ from google.protobuf import json_format
 from runbell.adapters.google.access import GoogleAccess
 from runbell.adapters.vertex.calls import Rejected, VertexClients, create_failure, parent_of, sdk, translated
 from runbell.adapters.vertex.lists import OnRefusal, Query, VertexLists
-from runbell.adapters.vertex.resources import KINDS, read_whole
+from runbell.adapters.vertex.resources import read_whole
 from runbell.core.job.remote import Remote, Scope
-from runbell.core.job.request import DEPLOYMENT_LABEL, JOB_LABEL, OWN_VARIABLES, TOKEN_LABEL, Body
+from runbell.core.job.request import (
+    DEPLOYMENT_LABEL,
+    EXPERIMENT_VARIABLES,
+    JOB_LABEL,
+    OWN_VARIABLES,
+    TOKEN_LABEL,
+    Body,
+)
 from runbell.core.job.view import rfc3339
 from runbell.core.model import Instant
-from runbell.core.watch import COLLECTIONS
+from runbell.formats.vertex.kinds import VERTEX_KINDS
 from runbell.ports import Clock, ListCutShort, Marks, Refused, Unavailable
 
 
@@ -29,16 +36,16 @@ class VertexBackend:
         )
 
     def create(self, scope: Scope, body: Body, marks: Marks) -> Remote:
-        kind = KINDS[scope.kind]
-        job = getattr(sdk(), kind.message)()
+        kind = VERTEX_KINDS[scope.kind]
+        job = getattr(sdk(), kind.noun.title().replace("_", ""))()
         try:
             json_format.ParseDict(self._marked(body, marks), type(job).pb(job))
         except json_format.ParseError:
             # Its message would quote the job. It was checked on arrival, so the schema has changed since.
             raise Refused("invalid_spec", "The job no longer fits Vertex AI's schema") from None
         request = {"parent": parent_of(scope), kind.noun: job}
-        if scope.kind == "pipeline":
-            request["pipeline_job_id"] = _pipeline_id(marks.token)
+        if kind.takes_id:
+            request[f"{kind.noun}_id"] = _chosen_id(marks.token)
         try:
             return _remote(self._call(scope, "create", request))
         except Rejected as error:
@@ -66,8 +73,8 @@ class VertexBackend:
         raise Refused("invalid_spec", "Vertex AI cannot change a job once it is created.")
 
     def find(self, scope: Scope, token: str) -> list[Remote]:
-        if scope.kind == "pipeline":  # We chose its id, so there is no list to lag.
-            remote = self.get(scope, f"{parent_of(scope)}/pipelineJobs/{_pipeline_id(token)}")
+        if (kind := VERTEX_KINDS[scope.kind]).takes_id:  # We chose its id, so there is no list to lag.
+            remote = self.get(scope, f"{parent_of(scope)}/{kind.collection}/{_chosen_id(token)}")
             return [remote] if remote and remote.deployment == self._deployment else []
         marked = f'labels.{TOKEN_LABEL}="{token}"'
 
@@ -85,11 +92,13 @@ class VertexBackend:
         return sorted(found, key=lambda remote: remote.created_at or 0)
 
     def unfinished(self, scope: Scope, *, everyones: bool = False) -> Iterator[Remote]:
-        kind, ours = KINDS[scope.kind], [] if everyones else [self._ours]
+        kind, ours = VERTEX_KINDS[scope.kind], [] if everyones else [self._ours]
         # By exclusion, so that a state we have never heard of is listed too.
-        best = " AND ".join([*ours, *(f'state!="{kind.state_prefix}{state}"' for state in kind.ended)])
+        best = " AND ".join(
+            [*ours, *(f'state!="{kind.states.prefix}{state}"' for state in kind.states.ended)]
+        )
         # A call for each state comes before the label alone, which brings all the jobs that we ever ran.
-        by_state = [f'state="{kind.state_prefix}{state}"' for state in kind.live]
+        by_state = [f'state="{kind.states.prefix}{state}"' for state in kind.states.live]
 
         def wanted(remote: Remote) -> bool:
             return not remote.ended and (everyones or remote.deployment == self._deployment)
@@ -100,9 +109,9 @@ class VertexBackend:
     def finished(
         self, scope: Scope, since: Instant, *, until: Instant | None = None, everyones: bool = False
     ) -> Iterator[Remote]:
-        kind, ours = KINDS[scope.kind], [] if everyones else [self._ours]
+        kind, ours = VERTEX_KINDS[scope.kind], [] if everyones else [self._ours]
         recent = f'create_time>="{rfc3339(since)}"'
-        ended = " OR ".join(f'state="{kind.state_prefix}{state}"' for state in kind.ended)
+        ended = " OR ".join(f'state="{kind.states.prefix}{state}"' for state in kind.states.ended)
         terms = [*ours, recent, f"({ended})"]
         if until is not None:
             terms.append(f'create_time<="{rfc3339(until)}"')
@@ -119,6 +128,12 @@ class VertexBackend:
         own = {DEPLOYMENT_LABEL: self._deployment, JOB_LABEL: marks.job_id, TOKEN_LABEL: marks.token}
         body["labels"] = {**body.get("labels", {}), **own}
         variables = dict(zip(OWN_VARIABLES, (marks.job_id, str(marks.attempt)), strict=True))
+        if marks.experiment:  # Google's SDK reads these inside the container.
+            variables.update(
+                zip(EXPERIMENT_VARIABLES, (marks.experiment.name, marks.experiment.run), strict=True)
+            )
+        if marks.link:
+            body["jobSpec"] |= {"experiment": marks.link.experiment, "experimentRun": marks.link.run}
         for pool in body.get("jobSpec", {}).get("workerPoolSpecs", []):
             if program := pool.get("containerSpec") or pool.get("pythonPackageSpec"):
                 theirs = [v for v in program.get("env", []) if v.get("name") not in variables]
@@ -127,15 +142,15 @@ class VertexBackend:
         return body
 
     def _call(self, scope: Scope, verb: str, request: dict[str, Any]) -> Any:
-        kind = KINDS[scope.kind]
+        kind = VERTEX_KINDS[scope.kind]
         method = getattr(
             self._clients.get(kind.client, scope.location), f"{verb}_{kind.noun}{'s' * (verb == 'list')}"
         )
-        with translated(scope, f"aiplatform.{COLLECTIONS[scope.kind]}.{verb}"):
+        with translated(scope, f"aiplatform.{kind.collection}.{verb}"):
             return method(request=request, timeout=self._timeout, retry=None)
 
 
-def _pipeline_id(token: str) -> str:
+def _chosen_id(token: str) -> str:
     return f"runbell-{token}"
 
 

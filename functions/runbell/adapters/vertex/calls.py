@@ -13,19 +13,14 @@ from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
 from runbell.adapters.google.access import GoogleAccess, own_error, quota_project_advice
+from runbell.adapters.vertex.error_text import refusal_cause
 from runbell.core.job.remote import Scope
 from runbell.core.job.request import Body
 from runbell.core.text import one_line
 from runbell.ports import Refused, Throttled, Unavailable
 
 _AGENTS_COMING = re.compile(r"Service agents? (?:are|is) being provisioned")
-_DENIED = re.compile(
-    r"(?:not|n't) have (?:\S+ ){0,3}(?:permission|access)|missing (?:\S+ ){0,2}permission"
-    r"|permission (?:\S+ )?denied|IAM permission|(?:should|must) be granted|access denied",
-    re.IGNORECASE,
-)
 _OVER_QUOTA = re.compile(r"exceeds? quota limits|Quota exhausted")
-_QUOTED = re.compile(r"""`[^`]{0,1000}`|"[^"]{0,1000}"|(?<!\w)'[^']{0,1000}'(?!\w)""")
 
 
 class Rejected(Unavailable):
@@ -80,12 +75,13 @@ def translated(scope: Scope, permission: str) -> Iterator[None]:
         message = one_line(str((own or {}).get("message", "")), 100_000)
         text = f"{service} answered {status}: {message}".rstrip(": ")
         if advice := quota_project_advice(service, error.response):
-            raise Throttled(advice) from None
+            raise Throttled(advice, code="quota_project") from None
         if status == 403 and permission not in message:
             text += f" (Runbell needs {permission} in {scope.project}.)"
         agents_coming = status < 500 and _AGENTS_COMING.match(message)
         if status == 401 or agents_coming or (status == 429 and not _is_capacity_quota(message)):
-            raise Throttled(text) from None
+            code = "setting_up" if agents_coming else "rate_limit" if status == 429 else None
+            raise Throttled(text, code=code) from None
         if own is not None and 400 <= status < 500:
             raise Rejected(text, status, message) from None
         raise Unavailable(text) from None
@@ -110,18 +106,7 @@ def create_failure(error: Rejected, body: Body) -> Exception:
         return Refused("permission", str(error))
     if error.status not in (400, 404):
         return Unavailable(str(error))  # A 408, 409 or 499 does not say that nothing was made.
-    words = _service_words(error.message, body)
-    if _DENIED.search(words):
-        return Refused("permission", error.message)
-    return Refused("quota" if _OVER_QUOTA.search(words) else "invalid_spec", error.message)
-
-
-def _service_words(message: str, body: Body) -> str:
-    """Without what it quotes or repeats of the job, so that no name that a user chose picks the cause."""
-    for text in _texts(body):
-        if len(text) <= len(message) and (_DENIED.search(text) or _OVER_QUOTA.search(text)):
-            message = message.replace(text, "_")
-    return _QUOTED.sub("_", message)
+    return Refused(refusal_cause(error.message, _texts(body)), error.message)
 
 
 def _texts(node: Any) -> Iterator[str]:

@@ -1,19 +1,20 @@
 """Cloud Logging's entries:list, as one plain POST, since its library's HTTP mode takes no timeout."""
 
 import json
-import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Any
 
+from google.protobuf.timestamp_pb2 import Timestamp
+
 from runbell.adapters.google.access import GoogleAccess, failure
+from runbell.adapters.vertex.dialect import log_filter
 from runbell.adapters.vertex.log_cursor import LogCursor
 from runbell.core.allowance import Allowance
-from runbell.core.diagnosis import shows_an_error
+from runbell.core.diagnosis.root import shows_an_error
 from runbell.core.errors import InvalidInput
-from runbell.core.job.remote import LogLine
-from runbell.core.job.view import log_filter, log_resource, remote_id
+from runbell.core.job.remote import LogLine, remote_id
 from runbell.core.model import Instant
+from runbell.formats.vertex.kinds import VERTEX_KINDS
 from runbell.ports import Clock, LogPage, LogSource, Throttled, Unavailable
 
 _SERVICE = "Cloud Logging"
@@ -88,7 +89,7 @@ class CloudLogs:
             entries, token = self._list(sources[0], terms, "silence", "desc", _PAGE_SIZE, token)
         # Only the end of the results shows that the other jobs said nothing.
         found: dict[str, Instant | None] = {} if token else dict.fromkeys(names.values())
-        label = log_resource(sources[0].scope.kind)[1]
+        label = VERTEX_KINDS[sources[0].scope.kind].log_resource[1]
         for entry in reversed(entries):
             if name := names.get(_labels(entry).get(label, "")):
                 found[name] = _line(entry).time
@@ -107,7 +108,9 @@ class CloudLogs:
         project = source.scope.project
         take, now = self._allowance.take, self._clock()
         if not (take(f"{project}/{use}", now, _SHARES[use]) and take(project, now, _ALL)):
-            raise Throttled(f"{_SERVICE} allows 60 reads a minute in {project}. Try again shortly.")
+            raise Throttled(
+                f"{_SERVICE} allows 60 reads a minute in {project}. Try again shortly.", code="rate_limit"
+            )
         views = [view for view in self._views if view.startswith(f"projects/{project}/")]
         body = {
             "resourceNames": views or [f"projects/{project}"],
@@ -146,18 +149,17 @@ def _nanos(instant: Instant) -> int:
 
 
 def _stamp(nanos: int) -> str:
-    seconds, fraction = divmod(nanos, 10**9)
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%S}.{fraction:09d}Z"
+    return Timestamp(seconds=nanos // 10**9, nanos=nanos % 10**9).ToJsonString()
 
 
-def _parse(stamp: Any) -> int:
+def _parse(text: Any) -> int:
     """To the nanosecond, which a float cannot hold. 0 if it is no time."""
-    parts = re.fullmatch(r"([\d-]{10}T[\d:]{8})(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)", str(stamp))
-    if parts is None:
+    stamp = Timestamp()
+    try:
+        stamp.FromJsonString(text)
+    except ValueError:
         return 0
-    return int(datetime.fromisoformat(parts[1] + parts[3]).timestamp()) * 10**9 + int(
-        (parts[2] or "").ljust(9, "0")
-    )
+    return stamp.ToNanoseconds()
 
 
 def _arrival(entry: Entry) -> int:

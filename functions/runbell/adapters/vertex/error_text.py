@@ -5,10 +5,12 @@ a user chose. Neither picks the cause, so a program cannot pass its bug off as a
 """
 
 import re
-from typing import Literal, NamedTuple
+from collections.abc import Iterable
+from typing import Literal
 
+from runbell.core.diagnosis.account import Account
 from runbell.core.diagnosis.lines import TRACEBACK
-from runbell.core.diagnosis.signals import Signal, signal_of
+from runbell.core.diagnosis.signals import signal_of
 from runbell.core.diagnosis.table import Rule, Table
 
 # No rule is a lone word that could be a name, or depends on the product's name, which varies.
@@ -20,7 +22,7 @@ CAUSES = Table(
     Rule(r"[Rr]esources are insufficient in", "Resources are insufficient in region: us-east4.", "stockout"),
     Rule(r"does not have enough resources", "The zone does not have enough resources.", "stockout"),
     Rule(r"(?:was|were|been|got) preempted(?![\w-])", "The replica was preempted.", "preempted"),
-    Rule(r"(?:^|with |due to |(?:reason|state|[Ee]rror): ?)STOCKOUT(?![\w=/-])", "STOCKOUT", "preempted"),
+    Rule(r"(?:^|with |due to |(?:reason|state|[Ee]rror): ?)STOCKOUT(?![\w=/-])", "STOCKOUT", "spot_stockout"),
     Rule(r"exceeds? quota limits", "The following quota metrics exceed quota limits: x", "quota"),
     Rule(r"[Qq]uota (?:exhausted|exceeded)", "Quota exhausted.", "quota"),
     Rule(r"[Ii]nternal error (?:occurred|happened|encountered)", "Internal error happened", "internal"),
@@ -74,23 +76,6 @@ _MAX_OWN = 4000
 """The platform says what it has to say within this many characters."""
 
 
-class Account(NamedTuple):
-    """An error text, taken apart."""
-
-    words: str
-    """The platform's own."""
-    quoted: str = ""
-    """The job's output."""
-    cause: str | None = None
-    exit_code: int | None = None
-    signal: Signal | None = None
-    could_not_start: bool = False
-    replica: str | None = None
-    trial: str | None = None
-    tasks: str | None = None
-    """The failed tasks of a pipeline. Empty if it does not say which."""
-
-
 def read_error(error: str, grpc_code: int = 0) -> Account:
     if tasks := _TASKS.match(error):
         return Account("", tasks=tasks[1] or "")
@@ -116,7 +101,8 @@ def read_error(error: str, grpc_code: int = 0) -> Account:
     return Account(
         _PADDING.sub("", words) or words,
         quoted,
-        cause,
+        "stockout" if cause == "spot_stockout" else cause,
+        about_spot=cause == "spot_stockout",
         exit_code=int(ended["code"]) if ended else None,
         signal=signal_of(ended.get("signal")) or signal_of(ended.get("code")),
         could_not_start=ended.get("reason") in ("StartError", "ContainerCannotRun"),
@@ -125,9 +111,14 @@ def read_error(error: str, grpc_code: int = 0) -> Account:
     )
 
 
-def refusal_cause(message: str, http_status: int = 400) -> Literal["invalid_spec", "permission", "quota"]:
-    """Why a create was refused. A 400 can mean any of the three, so there the text decides."""
-    cause = {403: "permission", 429: "quota"}.get(http_status) or _cause(message)
+def refusal_cause(
+    message: str, users_texts: Iterable[str] = ()
+) -> Literal["invalid_spec", "permission", "quota"]:
+    """Why a create got a 400, which can mean any of the three."""
+    for text in users_texts:
+        if len(text) <= len(message) and text in message and CAUSES.matches(text):
+            message = message.replace(text, "_")
+    cause = _cause(message)
     return "permission" if cause == "permission" else "quota" if cause == "quota" else "invalid_spec"
 
 

@@ -9,7 +9,7 @@ from google.protobuf import json_format
 from runbell.adapters.google.access import GoogleAccess
 from runbell.adapters.vertex.calls import Rejected, VertexClients, parent_of, translated
 from runbell.core.job.remote import Scope
-from runbell.core.job.request import Experiment, RunNames
+from runbell.core.job.request import Experiment, ExperimentNames
 
 _MAX_TIMEOUT = 10.0
 _STATES = {"succeeded": "COMPLETE", "stopped": "COMPLETE", "failed": "FAILED", "cancelled": "CANCELLED"}
@@ -19,7 +19,7 @@ class VertexExperiments:
     def __init__(self, access: GoogleAccess, timeout: float) -> None:
         self._clients, self._timeout = VertexClients(access), min(timeout, _MAX_TIMEOUT)
 
-    def open(self, scope: Scope, experiment: Experiment) -> RunNames:
+    def open(self, scope: Scope, experiment: Experiment) -> ExperimentNames:
         parent = self._ensure(
             scope, experiment.name, experiment.name, "system.Experiment", {"experiment_deleted": False}
         )
@@ -32,7 +32,7 @@ class VertexExperiments:
                 if error.status != 409:
                     raise
         self._merge(scope, run, {"_state": "RUNNING"})
-        return RunNames(experiment=parent.name, run=run.name)
+        return ExperimentNames(experiment=parent.name, run=run.name)
 
     def close(self, scope: Scope, experiment: Experiment, state: str, jobs: Mapping[str, str | None]) -> None:
         if (run := self._get(scope, _run_id(experiment))) is None:

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from runbell.adapters.vertex.calls import Rejected, parent_of
-from runbell.adapters.vertex.resources import BRIEF, KINDS, read_brief, read_whole
+from runbell.adapters.vertex.resources import BRIEF, read_brief, read_whole
 from runbell.core.job.remote import Remote, Scope
 from runbell.core.model import Instant
+from runbell.formats.vertex.kinds import VERTEX_KINDS
 from runbell.ports import Clock, ListCutShort
 
 PAGE_SIZE = 100
@@ -97,7 +98,7 @@ class VertexLists:
         request: dict[str, Any] = {"parent": parent_of(scope), "filter": text, "page_size": PAGE_SIZE}
         if masked:
             request["read_mask"] = {"paths": BRIEF}
-        shifting, created, pages = KINDS[scope.kind].listed_by_update, math.inf, 0
+        shifting, created, pages = VERTEX_KINDS[scope.kind].listed_by_update, math.inf, 0
         updates: dict[str, Instant | None] = {}
         for page, more in self._from_the_top(scope, request):
             pages += 1
@@ -126,7 +127,7 @@ class VertexLists:
                 raise
             raw = type(page).pb(page)
             token = raw.next_page_token
-            jobs = getattr(raw, KINDS[scope.kind].noun + "s")
+            jobs = getattr(raw, VERTEX_KINDS[scope.kind].noun + "s")
             yield _Page([(job, read_brief(job)) for job in jobs], bool(token))
             if not token:
                 return

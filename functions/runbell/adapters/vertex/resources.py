@@ -1,7 +1,7 @@
-"""Vertex AI's kinds of job, and reading one in the words that all backends share."""
+"""Reading one of Vertex AI's jobs in the words that all backends share."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 from google.protobuf import json_format
 
@@ -10,31 +10,6 @@ from runbell.core.job.remote import FailedTask, Phase, Remote
 from runbell.core.job.request import DEPLOYMENT_LABEL, TOKEN_LABEL
 from runbell.core.model import Instant
 
-
-class JobKind(NamedTuple):
-    client: str
-    message: str
-    noun: str
-    """As in the client's method names."""
-    state_prefix: str = "JOB_STATE_"
-    live: tuple[str, ...] = ("QUEUED", "PENDING", "RUNNING", "UPDATING", "PAUSED", "CANCELLING")
-    ended: tuple[str, ...] = ("SUCCEEDED", "FAILED", "CANCELLED", "EXPIRED", "PARTIALLY_SUCCEEDED")
-    listed_by_update: bool = False
-
-
-KINDS = {
-    "custom": JobKind("JobServiceClient", "CustomJob", "custom_job"),
-    "tuning": JobKind("JobServiceClient", "HyperparameterTuningJob", "hyperparameter_tuning_job"),
-    "batch": JobKind("JobServiceClient", "BatchPredictionJob", "batch_prediction_job", listed_by_update=True),
-    "pipeline": JobKind(
-        "PipelineServiceClient",
-        "PipelineJob",
-        "pipeline_job",
-        "PIPELINE_STATE_",
-        ("QUEUED", "PENDING", "RUNNING", "PAUSED", "CANCELLING"),
-        ("SUCCEEDED", "FAILED", "CANCELLED"),
-    ),
-}
 BRIEF = ("name", "state", "labels", "create_time", "start_time", "update_time")
 """The fields that are read of a job that is not wanted whole."""
 
@@ -78,11 +53,11 @@ def read_whole(job: Any) -> Remote:
     remote.body = json_format.MessageToDict(job)
     remote.best_trial = best_trial(remote.body)
     if remote.phase == "failed" and "jobDetail" in remote.body:
-        remote.failed_task = _failed_task(job)
+        _add_failed_task(remote, job)
     return remote
 
 
-def _failed_task(pipeline: Any) -> FailedTask | None:
+def _add_failed_task(remote: Remote, pipeline: Any) -> None:
     """The first task to fail by itself. A later one, such as an exit handler, may be its fallout."""
     tasks = pipeline.job_detail.task_details
     failed = [task for task in tasks if task.state == _TASK_FAILED]
@@ -102,10 +77,10 @@ def _failed_task(pipeline: Any) -> FailedTask | None:
         return _error(task).code == _CODE_CANCELLED, _instant(task.end_time) or math.inf, task.task_name
 
     root = min((task for task in failed if not only_relays(task)), key=rank, default=None)
-    if root is None:
-        return None
-    error = _error(root)
-    return FailedTask(root.task_name, error.message, error.code, _last_job(root))
+    if root is not None:
+        error, ran_as = _error(root), _last_job(root)
+        remote.failed_task = FailedTask(root.task_name, error.message, error.code)
+        remote.inner_job = ("custom", ran_as) if ran_as else None
 
 
 def _error(task: Any) -> Any:

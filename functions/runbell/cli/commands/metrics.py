@@ -23,6 +23,7 @@ def metrics(
 ) -> None:
     """Draw a job's training curves."""
     from runbell.cli.display import charts, views
+    from runbell.core.kinds import KINDS
 
     if as_json and as_csv:
         raise InvalidInput("--json and --csv are two forms of the same data. Give one.")
@@ -38,7 +39,7 @@ def metrics(
         _print_csv(curves)
     elif curves:
         charts.show_curves(views.Screen(), curves)
-    elif (job := client.get(id)).get("kind", "custom") != "custom":
+    elif (traits := KINDS.get((job := client.get(id)).get("kind", ""))) and not traits.one_program:
         note(f"{id} is a {job['kind']} job, and only custom jobs have metrics.")
     elif output := job.get("output"):
         note(f"{id} has no metrics. They come from TensorBoard event files in {output.rstrip('/')}/logs/.")

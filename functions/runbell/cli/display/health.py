@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import runbell
 from runbell.cli.exits import note
 from runbell.core.duration import format_duration
-from runbell.core.tick_age import LATE_AFTER
+from runbell.core.problems import LATE_AFTER
 
 if TYPE_CHECKING:
     from runbell.client import Client

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+from runbell.adapters.vertex.dialect import log_filter
 from runbell.cli.live.assumptions import judge
 from runbell.cli.live.calls import NO_ANSWER, Answer, Calls
 from runbell.cli.live.evidence import Evidence, Lists, Reading, instant
 from runbell.cli.live.job import ENDED, READ_MASK, CheckJob
 from runbell.core.duration import format_duration
-from runbell.core.job.view import log_filter, rfc3339
+from runbell.core.job.view import rfc3339
 from runbell.settings import Settings
 
 _PASSING = (NO_ANSWER, 408, 429, 499)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runbell.adapters.vertex.error_text import Account, read_error
+from runbell.core.diagnosis.account import Account
 from runbell.core.diagnosis.excerpts import log_tail
 from runbell.core.diagnosis.failures import read
 from runbell.core.diagnosis.lines import clean, clip
@@ -15,7 +15,7 @@ from runbell.core.job.remote import LogLine, Remote
 from runbell.core.lifecycle.observations import Evidence
 from runbell.core.text import one_line
 
-DEFAULT_TIMEOUT = 7 * 86400.0
+_WITHHELD = "Its error is not shown, since the stored request, which says what to mask, cannot be read."
 _MAX_PEERS = 16
 
 
@@ -23,14 +23,9 @@ def refusal(cause: str, message: str) -> Ending:
     return Ending(state="failed", cause=cause, message=advise(cause, message))
 
 
-def blamed_replica(remote: Remote) -> str | None:
-    return _account(remote).replica
-
-
-def diagnose(job: Job, remote: Remote, evidence: Evidence) -> Ending:
+def diagnose(job: Job, remote: Remote, account: Account, evidence: Evidence) -> Ending:
     if remote.phase == "succeeded":
-        return Ending(state="succeeded", exit_code=0 if job.kind == "custom" else None)
-    account = _account(remote)
+        return Ending(state="succeeded", exit_code=0 if job.traits.one_program else None)
     finding = _search(account, evidence.lines, evidence.secrets)
     words = clip(account.words, evidence.secrets)
     if remote.phase == "cancelled":
@@ -45,14 +40,10 @@ def diagnose(job: Job, remote: Remote, evidence: Evidence) -> Ending:
         tasks = account.tasks and clip(account.tasks, evidence.secrets)
         shown = account._replace(words=words, tasks=tasks)
         ending = _failed(cause, explain(cause, shown, finding, _silence(job, remote, evidence)))
-    return ending.model_copy(update={"log_tail": log_tail(finding), "exit_code": account.exit_code})
-
-
-def _account(remote: Remote) -> Account:
-    """A pipeline's own error only names its tasks, so the failed task's takes its place."""
-    if task := remote.failed_task:
-        return read_error(task.error, task.error_code)._replace(tasks=task.name)
-    return read_error(remote.error, remote.error_code)
+    if evidence.secrets_unknown and remote.phase != "cancelled":
+        ending = _failed(ending.cause or "unknown", _WITHHELD)
+    tail = () if evidence.secrets_unknown else log_tail(finding)
+    return ending.model_copy(update={"log_tail": tail, "exit_code": account.exit_code})
 
 
 def _search(account: Account, lines: Sequence[LogLine], secrets: Sequence[str] | None) -> Finding:
@@ -85,32 +76,31 @@ def _search(account: Account, lines: Sequence[LogLine], secrets: Sequence[str] |
 
 
 def _cause(job: Job, account: Account, finding: Finding) -> str:
-    if account.cause in ("stockout", "preempted"):
+    if account.cause == "stockout":
         # The backend has one wording for a machine that it never found and a Spot machine that it took back.
-        lost = account.cause == "preempted" or job.placement.strategy == "SPOT"
-        return "preempted" if lost and job.attempts[-1].started_at is not None else "stockout"
+        spot = account.about_spot or job.placement.strategy == "SPOT"
+        return "preempted" if spot and job.attempts[-1].started_at is not None else "stockout"
     if account.cause:
         return account.cause
     failure = finding.failure if finding.standing == "root" else None
     in_program = account.exit_code is not None or account.tasks is not None
     if failure and (in_program or not account.words) and (lacking := shortage(failure)):
         return lacking[0]
-    # Submarine never gives a reason, so there an error in the log is as good as an exit status.
+    # Where the backend never gives a reason, an error in the log is as good as an exit status.
     logged = finding.standing in ("root", "fallout", "wrapper") or finding.signal is not None
-    return "user_code" if in_program or (job.kind == "submarine" and logged) else "unknown"
+    return "user_code" if in_program or (logged and not job.traits.gives_reason) else "unknown"
 
 
 def _silence(job: Job, remote: Remote, evidence: Evidence) -> str:
     """What to say when the log shows nothing. That means something only if the right log was read."""
-    task_log = remote.failed_task and remote.failed_task.remote_name
-    if job.kind == "batch" or (job.kind == "pipeline" and not task_log):
+    if job.traits.logs != "output" and not remote.inner_job:
         return "See its log in the console."
     return "Its logs could not be read just then." if evidence.unread else "It logged no reason."
 
 
 def _cancelled(job: Job, remote: Remote) -> Ending:
-    """Vertex AI reports its own timeout as a cancellation, so only the elapsed time tells them apart."""
-    timeout = job.placement.timeout or (DEFAULT_TIMEOUT if job.kind == "custom" else None)
+    """A backend may report its own timeout as a cancellation, so only the elapsed time tells them apart."""
+    timeout = job.placement.timeout or job.traits.default_timeout
     started = job.attempts[-1].started_at
     # The clocks behind the two times differ a little.
     if (

@@ -1,6 +1,6 @@
 """The one line that tells a person why a job failed."""
 
-from runbell.adapters.vertex.error_text import Account
+from runbell.core.diagnosis.account import Account
 from runbell.core.diagnosis.excerpts import last_line, summary
 from runbell.core.diagnosis.root import Finding
 from runbell.core.diagnosis.signals import Signal

@@ -1,12 +1,13 @@
-"""The record that is stored for each job."""
+"""The record that is stored for each job, with its fields grouped by what they serve."""
 
 from typing import Any, Literal
 
 from pydantic import Field
 
 from runbell.core.job.remote import Scope
-from runbell.core.job.request import Experiment, Kind, Placement, Policy, RunNames
-from runbell.core.model import Instant, Model
+from runbell.core.job.request import Experiment, ExperimentNames, Placement, Policy
+from runbell.core.kinds import KINDS, Kind, Traits
+from runbell.core.model import Added, Instant, Model, Record
 
 State = Literal[
     "accepted",
@@ -23,12 +24,17 @@ State = Literal[
 TERMINAL = frozenset({"succeeded", "stopped", "cancelled", "failed"})
 
 
-class Ending(Model):
-    state: State
+class Outcome(Model):
+    """Why the last attempt ended, or is being ended."""
+
     cause: str | None = None
     message: str | None = None
     exit_code: int | None = None
     log_tail: tuple[str, ...] = ()
+
+
+class Ending(Outcome):
+    state: State
 
 
 class Intent(Model):
@@ -70,12 +76,15 @@ class Attempt(Model):
     heard_at: Instant | None = None
     """Silence counts from here: the last log line known, or the last time it began to run."""
     warned: tuple[str, ...] = ()
+    """The warnings that it has had, each of which comes once an attempt."""
 
 
 class Note(Model):
     time: Instant
     state: State
     note: str | None = None
+    warning: Added[str | None] = None
+    """Which warning this is, if it is one."""
 
 
 class Unsent(Model):
@@ -86,7 +95,50 @@ class Unsent(Model):
     data: str
 
 
-class Job(Model):
+class Launch(Model):
+    not_before: Instant | None = None
+    abandoned: tuple[Abandoned, ...] = ()
+    twins_until: Instant | None = None
+
+
+class Cancellation(Model):
+    intent: Intent | None = None
+    final: bool = False
+    """A person asked for the end, so no further attempt follows."""
+
+
+class Sight(Model):
+    lost_since: Instant | None = None
+    warned_at: Instant | None = None
+
+
+class Results(Model):
+    metrics: dict[str, float | str] = Field(default_factory=dict)
+    step: int | None = None
+    files_digest: str | None = None
+    """Stands for the event files as they were when last read to the end."""
+    best_trial: dict[str, Any] | None = None
+
+
+class ExperimentRun(Model):
+    tried: bool = False
+    names: ExperimentNames | None = None
+    """None if it could not be opened."""
+
+
+class FollowUp(Model):
+    """Work that is still owed after the job's end."""
+
+    failing_since: Instant | None = None
+
+
+class Journal(Model):
+    history: tuple[Note, ...] = ()
+    sequence: int = 0
+    outbox: tuple[Unsent, ...] = ()
+
+
+class Job(Record):
     id: str
     nonce: str
     """Keeps event ids apart from those of an expired job that had the same id."""
@@ -102,52 +154,28 @@ class Job(Model):
     experiment: Experiment | None = None
     schedule: str | None = None
     watched: bool = False
+    created_at: Instant
 
     state: State = "accepted"
-    cause: str | None = None
-    message: str | None = None
-    exit_code: int | None = None
-    log_tail: tuple[str, ...] = ()
-    metrics: dict[str, float | str] = Field(default_factory=dict)
-    metrics_mark: str | None = None
-    """Stands for the event files as they were when last read to the end."""
-    metrics_step: int | None = None
-    best_trial: dict[str, Any] | None = None
-    created_at: Instant
     ended_at: Instant | None = None
-
-    attempts: tuple[Attempt, ...] = ()
-    launch_at: Instant | None = None
-    """No claim is made before this."""
-    intent: Intent | None = None
-    final: bool = False
-    """Someone asked for an end, so no further attempt follows."""
-    abandoned: tuple[Abandoned, ...] = ()
-    twins_until: Instant | None = None
-    unseen_since: Instant | None = None
-    unseen_warned_at: Instant | None = None
     deleted: bool = False
-    run_state: Literal["unopened", "open", "closed"] = "unopened"
-    run_names: RunNames | None = None
-    """None if the experiment's run could not be opened."""
-    run_failing_since: Instant | None = None
+    attempts: tuple[Attempt, ...] = ()
+    launch: Launch = Field(default_factory=Launch)
+    sight: Sight = Field(default_factory=Sight)
+    cancellation: Cancellation = Field(default_factory=Cancellation)
+    outcome: Outcome = Field(default_factory=Outcome)
+    results: Results = Field(default_factory=Results)
+    experiment_run: ExperimentRun = Field(default_factory=ExperimentRun)
+    follow_ups: dict[str, FollowUp] = Field(default_factory=dict)
+    journal: Journal = Field(default_factory=Journal)
 
-    history: tuple[Note, ...] = ()
-    sequence: int = 0
-    outbox: tuple[Unsent, ...] = ()
+    @property
+    def traits(self) -> Traits:
+        return KINDS[self.kind]
 
     @property
     def terminal(self) -> bool:
         return self.state in TERMINAL
-
-    @property
-    def open(self) -> bool:
-        """Whether ticks still have work to do here."""
-        return not self.terminal or bool(self.outbox or self.abandoned) or self.run_to_close
-
-    @property
-    def run_to_close(self) -> bool:
-        return self.terminal and self.experiment is not None and self.run_state != "closed"
 
     @property
     def live(self) -> Attempt | None:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from runbell.core.job.request import Body, Kind
+from runbell.core.job.request import Body
+from runbell.core.kinds import Kind
 from runbell.core.model import Instant
 
 Phase = Literal[
@@ -39,8 +40,6 @@ class FailedTask(NamedTuple):
     name: str
     error: str
     error_code: int = 0
-    remote_name: str | None = None
-    """The custom job that ran it, whose log has the traceback."""
 
 
 @dataclass(slots=True)
@@ -56,6 +55,8 @@ class Remote:
     error_code: int = 0
     """A gRPC status code, or 0 if the backend gave none."""
     failed_task: FailedTask | None = None
+    inner_job: tuple[Kind, str] | None = None
+    """The job that ran its program, or its failed task, and so has the log."""
     deployment: str | None = None
     token: str | None = None
     """These two are marks that Runbell put on the job, if it made it."""
@@ -67,6 +68,10 @@ class Remote:
     @property
     def ended(self) -> bool:
         return self.phase in ENDED_PHASES
+
+
+def remote_id(remote_name: str) -> str:
+    return remote_name.rpartition("/")[2]
 
 
 class LogLine(NamedTuple):

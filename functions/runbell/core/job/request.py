@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from runbell.core.model import Model, Seconds
+from runbell.core.kinds import Kind
+from runbell.core.model import Added, Model, Seconds
 
-Kind = Literal["custom", "tuning", "batch", "pipeline", "submarine"]
 Body = dict[str, Any]
 """A job in its backend's own camelCase JSON."""
 
@@ -52,6 +52,11 @@ class Thresholds(Model):
 class Retry(Model):
     max_attempts: int = 1
     causes: tuple[str, ...] = RETRIED_BY_DEFAULT
+    causes_given: Added[bool | None] = None
+
+    @property
+    def has_default_causes(self) -> bool:
+        return self.causes == RETRIED_BY_DEFAULT and not self.causes_given
 
 
 class EarlyStopping(Model):
@@ -77,7 +82,7 @@ class Experiment(Model):
     run: str
 
 
-class RunNames(Model):
+class ExperimentNames(Model):
     """The resource names of an experiment and its run."""
 
     experiment: str
@@ -93,7 +98,9 @@ class Placement(Model):
     """As `NVIDIA_L4:1`, for one replica of the first pool."""
     accelerators: int = 0
     """Over all pools and replicas."""
-    strategy: str | None = None
+    replicas: Added[int | None] = None
+    """Over all pools."""
+    strategy: Added[str | None] = None
     """SPOT or FLEX_START. None is STANDARD."""
     output: str | None = None
     timeout: Seconds | None = None
@@ -114,6 +121,7 @@ class Request(Model):
     labels: dict[str, str] = Field(default_factory=dict)
     policy: Policy = Field(default_factory=Policy)
     experiment: Experiment | None = None
+    tensorboard: str | None = None
     variants: list[Variant]
     """Attempt 1, then one for each fallback."""
     fingerprint: str

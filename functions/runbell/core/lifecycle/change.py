@@ -5,21 +5,22 @@ from typing import Any
 from runbell.core.job import event
 from runbell.core.job.record import Job, Note, State, Unsent
 from runbell.core.job.view import view
-from runbell.core.lifecycle.observations import Timing
 from runbell.core.lifecycle.states import ALLOWED
 from runbell.core.model import Instant
+from runbell.core.rules import Rules
 from runbell.core.text import one_line
 
 MAX_HISTORY = 50
 MAX_OUTBOX_BYTES = 200_000
 WARNING_NOTE = "warning: "
+_EDITED_IN_PLACE = ("launch", "sight", "cancellation", "results", "experiment_run", "journal")
 
 
-class Draft:
-    def __init__(self, job: Job, now: Instant, timing: Timing) -> None:
-        self.now, self.timing = now, timing
-        # Only the job and its last attempt are edited in place; all else is replaced whole.
-        self.job = job.model_copy()
+class Change:
+    def __init__(self, job: Job, now: Instant, rules: Rules) -> None:
+        self.now, self.rules, self.timing = now, rules, rules.timing
+        # Besides these groups, only the last attempt is edited in place. All else is replaced whole.
+        self.job = job.model_copy(update={name: getattr(job, name).model_copy() for name in _EDITED_IN_PLACE})
         if job.attempts:
             self.job.attempts = (*job.attempts[:-1], job.attempts[-1].model_copy())
 
@@ -33,27 +34,35 @@ class Draft:
         self.note(note)
         self.emit(event.JOB_PREFIX + self.job.state)
 
-    def warn(self, code: str, message: str) -> None:
+    def warn(self, code: str, message: str, name: str | None = None) -> None:
+        """`name` tells apart two warnings that share a public code."""
         message = one_line(message)
-        self.note(WARNING_NOTE + message)
+        self.note(WARNING_NOTE + message, warning=name or code)
         self.emit(event.WARNING, code=code, message=message)
 
-    def note(self, text: str | None) -> None:
-        history = (*self.job.history, Note(time=self.now, state=self.job.state, note=text and one_line(text)))
-        if len(history) > MAX_HISTORY:
-            history = (history[0], *history[-(MAX_HISTORY - 1) :])
-        self.job.history = history
+    def warn_once(self, code: str, message: str, name: str | None = None) -> None:
+        """Once for each attempt."""
+        attempt = self.job.attempts[-1]
+        if (name or code) not in attempt.warned:
+            attempt.warned += (name or code,)
+            self.warn(code, message, name)
+
+    def note(self, text: str | None, **facts: str | None) -> None:
+        journal = self.job.journal
+        journal.history += (Note(time=self.now, state=self.job.state, note=text and one_line(text), **facts),)
+        if len(journal.history) > MAX_HISTORY:
+            journal.history = (journal.history[0], *journal.history[-(MAX_HISTORY - 1) :])
 
     def emit(self, event_type: str, **detail: Any) -> None:
-        job = self.job
-        job.sequence += 1
-        event_id = f"{job.id}-{job.nonce}-{job.sequence}"
-        data = event.encode(event_id, event_type, self.now, detail, job=view(job), sequence=job.sequence)
-        job.outbox = _capped([*job.outbox, Unsent(sequence=job.sequence, type=event_type, data=data)])
+        job, journal = self.job, self.job.journal
+        number = journal.sequence = journal.sequence + 1
+        event_id, shown = f"{job.id}-{job.nonce}-{number}", view(job, self.rules)
+        data = event.encode(event_id, event_type, self.now, detail, job=shown, sequence=number)
+        journal.outbox = _capped([*journal.outbox, Unsent(sequence=number, type=event_type, data=data)])
 
 
 def _capped(outbox: list[Unsent]) -> tuple[Unsent, ...]:
-    """Keeps the record inside a Firestore document through a long Pub/Sub outage."""
+    """Keeps the record inside one document through a long outage of the bus."""
     size = sum(len(unsent.data) for unsent in outbox)
     spare = [unsent for unsent in outbox[:-1] if not event.is_terminal(unsent.type)]
     for unsent in sorted(spare, key=lambda u: (u.type != event.METRICS, u.sequence)):

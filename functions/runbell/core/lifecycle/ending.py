@@ -1,66 +1,123 @@
 """How an attempt ends, and whether another follows."""
 
-from runbell.core.job.record import Ending, Intent, Job
-from runbell.core.job.request import RETRIED_BY_DEFAULT
-from runbell.core.lifecycle.change import Draft
-from runbell.core.model import Instant
+from runbell.core.diagnosis.endings import diagnose
+from runbell.core.duration import format_duration
+from runbell.core.job.record import Attempt, Ending, Intent, Job, Outcome
+from runbell.core.job.remote import Remote
+from runbell.core.lifecycle import follow_ups, start_time
+from runbell.core.lifecycle import observations as o
+from runbell.core.lifecycle.change import Change
+from runbell.core.masking import mask_within
+from runbell.core.model import Instant, Seconds
 
 TWIN_WATCH = 3600.0
 """How long after its end a job with abandoned claims still looks for twins."""
 MAX_BACKOFF_TICKS = 16
 REFUSALS = ("invalid_spec", "permission")
+_TOLD_BY_LOGS = ("out_of_memory", "out_of_disk")
 
 
-def ask_to_end(d: Draft, ending: Ending) -> None:
+def intended(job: Job) -> Ending | None:
+    return job.cancellation.intent.ending if job.cancellation.intent else None
+
+
+def next_action(job: Job) -> o.Action | None:
+    attempt = job.live
+    if intended(job) and attempt and attempt.remote_name and attempt.end_seen_at is None:
+        return o.Cancel(job.scope, attempt.remote_name)
+    return None
+
+
+def ask_to_end(change: Change, ending: Ending) -> None:
     """The first intent wins. With no claim standing and no remote job, it takes effect at once."""
-    job, attempt = d.job, d.job.live
-    if job.intent is not None:
+    job, attempt = change.job, change.job.live
+    if intended(job):
         return
     if attempt is None or not (attempt.claim or attempt.remote_name):
-        end_attempt(d, ending)
+        end_attempt(change, ending)
         return
-    job.intent = Intent(ending=ending, at=d.now)
-    job.cause, job.message, job.exit_code, job.log_tail = None, ending.message, None, ()
+    job.cancellation.intent = Intent(ending=ending, at=change.now)
+    job.outcome = Outcome(message=ending.message)
     if job.state != "cancelling":
-        d.enter("cancelling", ending.message)
+        change.enter("cancelling", ending.message)
 
 
-def may_retry(job: Job, cause: str | None) -> bool:
-    retry, made = job.policy.retry, len(job.attempts)
-    # A refusal may be about this placement alone, so a fallback is worth a try, though a repeat is not.
-    moves_on = cause in REFUSALS and made < len(job.placements) and retry.causes == RETRIED_BY_DEFAULT
-    return (cause in retry.causes or moves_on) and made < retry.max_attempts and not job.final
+def warn_if_not_ending(change: Change, patience: Seconds, reason: str) -> None:
+    intent = change.job.cancellation.intent
+    if intent and change.now - intent.at >= patience:
+        asked = format_duration(change.now - intent.at)
+        change.warn_once("cancel", f"The job was asked to end {asked} ago, and has not. {reason}")
 
 
-def end_attempt(d: Draft, ending: Ending, *, at: Instant | None = None) -> None:
-    job = d.job
+def remote_ended(
+    change: Change, attempt: Attempt, remote: Remote, evidence: o.Evidence | None
+) -> o.Gather | None:
+    job, intent = change.job, change.job.cancellation.intent
+    attempt.started_at = start_time.at_end(job, attempt, remote, change.timing.tick)
+    # Success wins the race with a cancel, and so does a failure that came before it.
+    failed_first = intent and remote.phase != "cancelled" and (remote.ended_at or change.now + 1) <= intent.at
+    wanted = None if remote.phase == "succeeded" or failed_first else intended(job)
+    own_failure = remote.phase == "failed" and not wanted
+    if own_failure and not remote.error and job.traits.gives_reason and _may_wait(change, attempt, remote):
+        return None
+    if evidence is None:
+        return o.Gather(remote)
+    if evidence.measured:
+        job.results.metrics, job.results.step = evidence.measured.latest, evidence.measured.step
+    ending = diagnose(job, remote, change.rules.dialect(job).read_error(remote), evidence)
+    # Only the logs tell a shortage in the program from a bug, so a retry is worth waiting for them.
+    undecided = evidence.unread and ending.cause == "user_code"
+    retry_in_doubt = own_failure and undecided and any(_may_retry(job, cause) for cause in _TOLD_BY_LOGS)
+    if retry_in_doubt and _may_wait(change, attempt, remote):
+        return None
+    if attempt.started_at is None and start_time.proves_a_run(ending.state, ending.cause):
+        attempt.started_at = remote.started_at
+    if wanted:
+        # A stop is a kind of success, and has nothing to explain.
+        ending = wanted.model_copy(update={"log_tail": () if wanted.state == "stopped" else ending.log_tail})
+    job.results.best_trial = (
+        None if evidence.secrets_unknown else mask_within(remote.best_trial, evidence.secrets)
+    )
+    end_attempt(change, ending, at=remote.ended_at)
+    return None
+
+
+def end_attempt(change: Change, ending: Ending, *, at: Instant | None = None) -> None:
+    job, made = change.job, len(change.job.attempts)
     if attempt := job.live:
-        attempt.state, attempt.cause, attempt.ended_at = ending.state, ending.cause, at or d.now
-    job.cause, job.message = ending.cause, ending.message
-    job.exit_code, job.log_tail = ending.exit_code, ending.log_tail
-    job.intent = job.unseen_since = job.launch_at = None
+        attempt.state, attempt.cause, attempt.ended_at = ending.state, ending.cause, at or change.now
+    job.outcome = Outcome(**ending.model_dump(include=set(Outcome.model_fields)))
+    job.cancellation.intent = job.sight.lost_since = job.launch.not_before = None
 
-    retry, made = job.policy.retry, len(job.attempts)
-    if ending.state == "failed" and may_retry(job, ending.cause):
-        repeats = made - len(job.placements)
-        if repeats >= 0:
+    if ending.state == "failed" and _may_retry(job, ending.cause):
+        if (repeats := made - len(job.placements)) >= 0:
             # Half a tick short, so that jitter does not push it past the tick that it is meant for.
-            job.launch_at = d.now + d.timing.tick * (min(2**repeats, MAX_BACKOFF_TICKS) - 0.5)
-        where = job.placement_of(made + 1).location
-        d.enter("retrying", f"attempt {made + 1} of {retry.max_attempts} in {where}, after {ending.cause}")
+            job.launch.not_before = change.now + change.timing.tick * (
+                min(2**repeats, MAX_BACKOFF_TICKS) - 0.5
+            )
+        most, where = job.policy.retry.max_attempts, job.placement_of(made + 1).location
+        change.enter("retrying", f"attempt {made + 1} of {most} in {where}, after {ending.cause}")
         return
     if made > 1 and job.attempts[-1].started_at is None and ending.cause in (*REFUSALS, "quota"):
-        job.message = _with_first_failure(job, ending)
-    job.ended_at = at or d.now
-    if job.abandoned:
-        job.twins_until = d.now + TWIN_WATCH
-    d.enter(ending.state, job.message)
+        # A fallback's refusal alone would hide why the job left its first placement.
+        job.outcome.message = (
+            f"Attempt 1 failed in {job.placements[0].location} ({job.attempts[0].cause}). "
+            f"Attempt {made} was refused in {job.placement.location}: {ending.message}"
+        )
+    job.ended_at = at or change.now
+    if job.launch.abandoned:
+        job.launch.twins_until = change.now + TWIN_WATCH
+    change.enter(ending.state, job.outcome.message)
+    follow_ups.begin(job)
 
 
-def _with_first_failure(job: Job, refusal: Ending) -> str:
-    """A fallback's refusal alone would hide why the job left its first placement."""
-    first, last = job.attempts[0], job.attempts[-1]
-    return (
-        f"Attempt 1 failed in {job.placements[0].location} ({first.cause}). "
-        f"Attempt {last.number} was refused in {job.placement.location}: {refusal.message}"
-    )
+def _may_retry(job: Job, cause: str | None) -> bool:
+    retry, made = job.policy.retry, len(job.attempts)
+    # A refusal may be about this placement alone, so a fallback is worth a try, though a repeat is not.
+    moves_on = cause in REFUSALS and made < len(job.placements) and retry.has_default_causes
+    return (cause in retry.causes or moves_on) and made < retry.max_attempts and not job.cancellation.final
+
+
+def _may_wait(change: Change, attempt: Attempt, remote: Remote) -> bool:
+    attempt.end_seen_at = attempt.end_seen_at or change.now
+    return change.now - min(attempt.end_seen_at, remote.ended_at or change.now) < change.timing.settle

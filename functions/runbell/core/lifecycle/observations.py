@@ -6,15 +6,9 @@ from typing import NamedTuple
 
 from runbell.core.job.record import Ending, Job
 from runbell.core.job.remote import LogLine, Remote, Scope
-from runbell.core.job.request import EarlyStopping, Policy, RunNames
+from runbell.core.job.request import EarlyStopping, ExperimentNames, Policy
 from runbell.core.metrics.series import Value
-from runbell.core.model import Instant, Seconds
-
-
-class Timing(NamedTuple):
-    call_timeout: Seconds = 30.0
-    settle: Seconds = 120.0
-    tick: Seconds = 60.0
+from runbell.core.model import Instant
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +53,7 @@ class TokenNotFound:
 @dataclass(frozen=True, slots=True)
 class Measured:
     attempt: int
-    mark: str | None
+    files_digest: str | None
     latest: dict[str, Value]
     step: int | None
     rule: EarlyStopping | None
@@ -79,6 +73,8 @@ class Evidence:
     measured: Measured | None = None
     unread: bool = False
     """The logs could not be read, as opposed to being empty."""
+    secrets_unknown: bool = False
+    """The stored request could not be read, so none of the job's own text may be shown."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,13 +92,14 @@ class SeenUnlinked:
 
 
 @dataclass(frozen=True, slots=True)
-class RunOpened:
-    names: RunNames | None
+class ExperimentOpened:
+    names: ExperimentNames | None
     fault: str | None
 
 
 @dataclass(frozen=True, slots=True)
-class RunClosed:
+class FollowedUp:
+    name: str
     fault: str | None
 
 
@@ -141,7 +138,7 @@ class EndAsked:
 
 @dataclass(frozen=True, slots=True)
 class PolicyChanged:
-    change: Callable[[Policy], Policy]
+    edit: Callable[[Policy], Policy]
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,8 +160,8 @@ Observation = (
     | TokenNotFound
     | Seen
     | SeenUnlinked
-    | RunOpened
-    | RunClosed
+    | ExperimentOpened
+    | FollowedUp
     | Measured
     | Missing
     | Unreachable
@@ -201,16 +198,18 @@ class Gather:
 
 
 @dataclass(frozen=True, slots=True)
-class OpenRun:
-    """Come back with RunOpened."""
+class OpenExperiment:
+    """Come back with ExperimentOpened."""
 
 
 @dataclass(frozen=True, slots=True)
-class CloseRun:
-    """Come back with RunClosed."""
+class FollowUp:
+    """Come back with FollowedUp."""
+
+    name: str
 
 
-Action = Launch | Create | Cancel | Gather | OpenRun | CloseRun
+Action = Launch | Create | Cancel | Gather | OpenExperiment | FollowUp
 
 
 class Decision(NamedTuple):

@@ -1,6 +1,6 @@
 """When an attempt really began to run.
 
-Vertex AI stamps a custom or tuning job's start time a moment after the create, while the job still waits,
+A backend may stamp a job's start time a moment after the create, while the job still waits,
 and overwrites it at some point once the job runs. So only the state shows that a job runs, and a stamp from
 about the time of a reading that showed it waiting is not believed.
 """
@@ -11,7 +11,6 @@ from runbell.core.model import Instant, Seconds
 
 EARLY = 5.0
 """The first stamp comes within this many seconds of the create."""
-_STAMPED_EARLY = ("custom", "tuning")
 _PROOF_OF_A_RUN = ("user_code", "out_of_memory", "out_of_disk", "preempted", "partial")
 
 
@@ -78,7 +77,7 @@ def _believed(job: Job, attempt: Attempt, remote: Remote) -> Instant | None:
 
 
 def _is_early(job: Job, attempt: Attempt, stamp: Instant, remote: Remote | None = None) -> bool:
-    if job.kind not in _STAMPED_EARLY:
+    if not job.traits.stamps_start_early:
         return False
     queued = _notes(job, attempt, "queued")
     made_at = (remote and remote.created_at) or (queued[0] if queued else None)
@@ -97,4 +96,4 @@ def _waited_until(job: Job, attempt: Attempt) -> Instant | None:
 def _notes(job: Job, attempt: Attempt, state: str) -> list[Instant]:
     later = job.attempts[attempt.number :]
     until = later[0].created_at if later else float("inf")
-    return [n.time for n in job.history if n.state == state and attempt.created_at <= n.time < until]
+    return [n.time for n in job.journal.history if n.state == state and attempt.created_at <= n.time < until]

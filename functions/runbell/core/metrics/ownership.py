@@ -38,7 +38,7 @@ def log_directory(job: Job, attempt: int | None = None) -> str | None:
     output = (job.placement_of(attempt) if attempt else job.placement).output
     return (
         f"{output.rstrip('/')}/logs/"
-        if job.kind == "custom" and output and output.startswith("gs://")
+        if job.traits.one_program and output and output.startswith("gs://")
         else None
     )
 
@@ -194,8 +194,8 @@ class Owners:
         if job is self._job:
             return attempt.created_at
         # A tick brings a scope's records up to date before it reads metrics. Another scope's may be older.
-        stale = job.unseen_since is not None or job.scope != self._job.scope
-        return (job.unseen_since or self._now) - self._tick if stale else None
+        stale = job.sight.lost_since is not None or job.scope != self._job.scope
+        return (job.sight.lost_since or self._now) - self._tick if stale else None
 
 
 def _start(attempt: Attempt) -> Instant:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from runbell.core.model import Instant, Model
+from runbell.core.model import Added, Instant, Model, Record
 
 MAX_SERIES = 64
 MAX_POINTS = 16_000
@@ -46,12 +46,12 @@ class Series(Model):
     step: int = 0
     """The step that the curve has reached. Release 0.1 kept later ones from before a restart."""
     attempt: int = 0
-    time: Instant | None = None
-    source: str | None = None
+    time: Added[Instant | None] = None
+    source: Added[str | None] = None
     """These three say which attempt reported that step, when, and in which file."""
-    resumed: tuple[Instant, int] | None = None
+    resumed: Added[tuple[Instant, int] | None] = None
     """When training last went back, and to which step."""
-    masked: str | None = None
+    masked: Added[str | None] = None
     """The name to show, if the real one holds a secret."""
 
     @property
@@ -112,13 +112,13 @@ class Source(Model):
     doubtful: bool = False
 
 
-class Curves(Model):
+class Curves(Record):
     offsets: dict[str, int] = Field(default_factory=dict)
     """How far each event file has been read, by a digest of its address."""
-    sources: dict[str, Source] | None = None
+    sources: Added[dict[str, Source] | None] = None
     """By the same keys, and also for files that are left out. Release 0.1 kept none."""
     series: dict[str, Series] = Field(default_factory=dict)
-    wanted: str | None = None
+    wanted: Added[str | None] = None
     """The name that was last let in past MAX_SERIES, had it come."""
 
     def add(self, points: Iterable[Point], attempt: int, wanted: str | None = None) -> None:

@@ -5,19 +5,19 @@ import hashlib
 import json
 import math
 import re
-import time
 from collections.abc import Callable, Iterable
-from datetime import datetime
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
+
+from google.protobuf.duration_pb2 import Duration
+from google.protobuf.timestamp_pb2 import Timestamp
 
 from runbell.emulator.http.errors import ApiError, Json, invalid_field
 
 SECOND = 10**9
 FOREVER = 2**62
 
-_TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)", re.IGNORECASE)
-_DURATION = re.compile(r"(\d{1,12}(?:\.\d{1,9})?)s")
 _MAX_DEPTH = 64
 
 
@@ -27,24 +27,25 @@ def nanos(seconds: float) -> int:
 
 
 def format_time(at: int) -> str:
-    seconds, fraction = divmod(at, SECOND)
-    digits = f".{fraction:09d}".removesuffix("000").removesuffix("000").removesuffix(".000")
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}{digits}Z"
+    return Timestamp(seconds=at // SECOND, nanos=at % SECOND).ToJsonString()
 
 
 def parse_time(text: str) -> int:
-    match = _TIME.fullmatch(text)
-    if not match:
-        raise ValueError(f'"{text}" is not an RFC 3339 time, such as "2026-01-31T12:00:00Z"')
-    whole = datetime.fromisoformat((match[1] + match[3]).upper())
-    return int(whole.timestamp()) * SECOND + int((match[2] or "").ljust(9, "0"))
+    stamp = Timestamp()
+    try:
+        stamp.FromJsonString(text.upper())
+    except ValueError:
+        raise ValueError(f'"{text}" is not an RFC 3339 time, such as "2026-01-31T12:00:00Z"') from None
+    return stamp.ToNanoseconds()
 
 
 def parse_duration(value: object, field: str) -> float:
-    match = _DURATION.fullmatch(value) if isinstance(value, str) else None
-    if not match:
-        raise invalid_field(field, 'Must be a duration in seconds, such as "3600s".')
-    return float(match[1])
+    duration = Duration()
+    with suppress(ValueError):
+        duration.FromJsonString(str(value))
+        if duration.ToNanoseconds() >= 0:
+            return duration.ToNanoseconds() / SECOND
+    raise invalid_field(field, 'Must be a duration in seconds, such as "3600s".')
 
 
 def parse_count(value: object, field: str) -> int:

@@ -3,7 +3,7 @@
 from runbell.formats.ai_platform.hardware import OLD_NAMES, ROLES, TIERS
 from runbell.formats.ai_platform.program import CONTAINER_KEYS
 from runbell.formats.context import TRIAL_FLAGS, Flags
-from runbell.formats.document.nodes import Entries, Items, Node, Scalar, Unreadable
+from runbell.formats.document.nodes import Entries, Items, Malformed, Node, Scalar
 from runbell.formats.vertex.custom import put_account
 from runbell.formats.vertex.tuning import put_counts
 
@@ -14,13 +14,13 @@ def complete(job: Entries, flags: Flags) -> Entries:
 
 def _complete(training: Entries, flags: Flags) -> Entries:
     if flags.worker_pool_spec:
-        raise Unreadable(
+        raise Malformed(
             training.line,
             "a trainingInput takes no --worker-pool-spec. Use --image, --machine and --accelerator",
         )
     if any(name in TRIAL_FLAGS for name in flags.for_job):
         if training.find("hyperparameters") is None:
-            raise Unreadable(
+            raise Malformed(
                 training.line, "trial counts need hyperparameters. Add them, or leave the flags out"
             )
         training = training.within(

@@ -8,8 +8,8 @@ from runbell.formats.ai_platform.program import JOB_DIR
 from runbell.formats.ai_platform.study import add_study
 from runbell.formats.document.fields import Field
 from runbell.formats.names import read_location, read_name, read_output
-from runbell.formats.parsed_job import MISPLACED, Draft, Setup
-from runbell.formats.vertex.custom import custom_draft
+from runbell.formats.parsed_job import MISPLACED, ParsedJob, Setup
+from runbell.formats.vertex.custom import parsed_custom_job
 from runbell.formats.vertex.job_spec import vary_spec
 from runbell.formats.vertex.protos import Message, descriptor, read_duration, read_message
 from runbell.formats.vertex.tuning import tuning_draft
@@ -44,7 +44,7 @@ _KEYS = (
 )
 
 
-def read(field: Field, setup: Setup) -> Draft:
+def read(field: Field, setup: Setup) -> ParsedJob:
     outer = field.members(("jobId", "trainingInput", "labels", *_OUTPUT_ONLY), hints=MISPLACED)
     if "jobId" in outer:
         read_name(outer["jobId"])
@@ -60,12 +60,12 @@ def read(field: Field, setup: Setup) -> Draft:
             given["jobDir"].warn(
                 f"every trial gets the same {JOB_DIR}. Write to $AIP_MODEL_DIR, which is its own"
             )
-        draft = tuning_draft(job, setup)
+        parsed = tuning_draft(job, setup)
     else:
         job["jobSpec"] = spec
-        draft = custom_draft(job, setup)
+        parsed = parsed_custom_job(job, setup)
     location = read_location(given["region"]) if "region" in given else None
-    return replace(draft, location=location, vary=_vary)
+    return replace(parsed, location=location, vary=_vary)
 
 
 def _read_spec(training: Message) -> Message:

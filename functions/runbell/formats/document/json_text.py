@@ -8,9 +8,9 @@ from runbell.formats.document.nodes import (
     JSON_LITERAL,
     Entries,
     Items,
+    Malformed,
     Node,
     Scalar,
-    Unreadable,
     add_entry,
     check_depth,
     checked_text,
@@ -21,7 +21,7 @@ _STRING = re.compile(r'"(?:[^"\\\n]|\\.)*+"')
 _DECODER = json.JSONDecoder(strict=False)
 
 
-class NotJson(Unreadable):
+class NotJson(Malformed):
     """It may still be YAML in flow style."""
 
 
@@ -85,7 +85,7 @@ class _Reader:
         self.position += found
         return found
 
-    def expected(self, what: str) -> Unreadable:
+    def expected(self, what: str) -> Malformed:
         found = self.peek()
         if not found:
             problem = "the file ends early. Close each bracket, or copy the whole file again"
@@ -96,7 +96,7 @@ class _Reader:
         else:
             problem = f"not valid JSON. Expected {what}"
         # YAML would take a comment for a part of the next value.
-        return (Unreadable if self.saw_comment else NotJson)(self.line, problem)
+        return (Malformed if self.saw_comment else NotJson)(self.line, problem)
 
     def value(self, depth: int) -> Node:
         if self.skip("{"):
@@ -107,7 +107,8 @@ class _Reader:
             return Scalar(literal, True, self.line)
         start = self.position
         scalar = Scalar(self.string("a value"), True, self.line)
-        if scalar.text and scalar.is_literal and self.text.startswith(_marked(scalar.text), start):
+        unspellable = scalar.text and scalar.is_literal and not JSON_LITERAL.fullmatch(scalar.text)
+        if unspellable and self.text.startswith(_marked(scalar.text), start):
             return scalar
         return Scalar(scalar.text, False, self.line)
 
@@ -119,7 +120,7 @@ class _Reader:
         try:
             return checked_text(_DECODER.decode(token), self.line)
         except ValueError:
-            raise Unreadable(self.line, "a backslash starts no JSON escape. Write it as \\\\") from None
+            raise Malformed(self.line, "a backslash starts no JSON escape. Write it as \\\\") from None
 
     def entries(self, depth: int) -> Entries:
         check_depth(depth, self.line)

@@ -82,14 +82,14 @@ class Entries:
 Node: TypeAlias = Scalar | Items | Entries
 
 
-class Unreadable(Exception):
+class Malformed(Exception):
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line
         self.problem = problem
 
 
-class TooBig(Unreadable):
+class TooBig(Malformed):
     def __init__(self) -> None:
         super().__init__(0, "is over 1 MiB, with any aliases expanded. Keep large data in Cloud Storage")
 
@@ -114,18 +114,18 @@ def quoted(text: str, otherwise: str = "this") -> str:
 def checked_text(text: str, line: int) -> str:
     if match := _NOT_TEXT.search(text):
         what = "a NUL character" if match[0] == "\x00" else "half of a surrogate pair or an undecodable byte"
-        raise Unreadable(line, f"a text holds {what}. Remove it")
+        raise Malformed(line, f"a text holds {what}. Remove it")
     return text
 
 
 def check_depth(depth: int, line: int) -> None:
     if depth > MAX_DEPTH:
-        raise Unreadable(line, TOO_DEEP)
+        raise Malformed(line, TOO_DEEP)
 
 
 def add_entry(mapping: Entries, key: str, line: int, value: Node) -> None:
     if key in mapping.entries:
-        raise Unreadable(
+        raise Malformed(
             line,
             f"{quoted(key, 'a key')} is given twice, first on line {mapping.key_lines[key]}. Keep one",
         )

@@ -17,10 +17,10 @@ from runbell.formats.document.nodes import (
     VARIABLE,
     Entries,
     Items,
+    Malformed,
     Node,
     Scalar,
     TooBig,
-    Unreadable,
     check_depth,
     checked_text,
     is_null,
@@ -88,7 +88,7 @@ def substitute(doc: Document, variables: Mapping[str, str]) -> Document:
 def refusing(source: str | None) -> Iterator[None]:
     try:
         yield
-    except Unreadable as error:
+    except Malformed as error:
         refusal = TooLarge if isinstance(error, TooBig) else InvalidInput
         raise refusal(f"{place(source, error.line, '') or 'request: '}{error.problem}") from None
 
@@ -107,7 +107,7 @@ def _parse(text: str) -> Node:
     except NotJson as json_error:
         try:
             return read_yaml(text)
-        except Unreadable:
+        except Malformed:
             if re.match(r'[\s\[{]*"', text):
                 raise json_error from None
             raise
@@ -121,7 +121,7 @@ def _plain(node: Node) -> Any:
     return None if is_null(node) else node.text
 
 
-class _Budget:
+class _SizeLimit:
     """Stops a small input that expands without bound before it has used the memory."""
 
     left = MAX_REQUEST_BYTES
@@ -133,7 +133,7 @@ class _Budget:
         return text
 
 
-class _Converter(_Budget):
+class _Converter(_SizeLimit):
     def node(self, value: object, path: str, depth: int) -> Node:
         self.spend(",")
         if isinstance(value, Mapping):
@@ -148,7 +148,7 @@ class _Converter(_Budget):
 
     def entry(self, key: object, value: object, path: str, depth: int) -> tuple[str, Node]:
         if not isinstance(key, str):
-            raise Unreadable(0, f"{place(None, 0, path)}has a key of type {type(key).__name__}. Use str")
+            raise Malformed(0, f"{place(None, 0, path)}has a key of type {type(key).__name__}. Use str")
         return self.text(key), self.node(value, Field.join(path, key), depth + 1)
 
     def text(self, value: str) -> str:
@@ -165,10 +165,10 @@ def _literal(value: object, path: str) -> str:
     if isinstance(value, float) and math.isfinite(value):
         return float.__repr__(value)
     what = "this number" if isinstance(value, int | float) else f"a value of type {type(value).__name__}"
-    raise Unreadable(0, f"{place(None, 0, path)}JSON cannot hold {what}. Pass a str or a finite number")
+    raise Malformed(0, f"{place(None, 0, path)}JSON cannot hold {what}. Pass a str or a finite number")
 
 
-class _Substitution(_Budget):
+class _Substitution(_SizeLimit):
     def __init__(self, variables: Mapping[str, str]) -> None:
         self.variables = variables
 

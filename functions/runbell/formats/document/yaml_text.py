@@ -18,10 +18,10 @@ from runbell.formats.document.nodes import (
     TOO_DEEP,
     Entries,
     Items,
+    Malformed,
     Node,
     Scalar,
     TooBig,
-    Unreadable,
     add_entry,
     check_depth,
     checked_text,
@@ -72,19 +72,19 @@ def read_yaml(text: str) -> Node:
         raise _explain(error, lines) from None
 
 
-def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> Unreadable:
+def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> Malformed:
     """The parser's own words can quote the file, so they only choose among ours."""
     marks = [min(mark.line, len(lines) - 1) for mark in (error.problem_mark, error.context_mark) if mark]
     for index in (*marks, max(marks[0] - 1, 0)):
         for pattern, hint in _LINE_HINTS:
             if re.search(pattern, lines[index][:500]):
-                return Unreadable(index + 1, hint)
+                return Malformed(index + 1, hint)
     said = f"{error.context} {error.problem}"
     hint = next(
         (hint for words, hint in _PARSER_HINTS if words in said),
         "not valid YAML. Check the indentation, and look here and above for a missing key, colon or quote",
     )
-    return Unreadable(marks[-1 if "quoted scalar" in said or "simple key" in said else 0] + 1, hint)
+    return Malformed(marks[-1 if "quoted scalar" in said or "simple key" in said else 0] + 1, hint)
 
 
 class _Builder:
@@ -109,13 +109,13 @@ class _Builder:
                     self.allow_dashes(node.line)
                     self.pipeline = None
                 else:
-                    raise Unreadable(node.line, "starts a second YAML document. Keep one request in a file")
+                    raise Malformed(node.line, "starts a second YAML document. Keep one request in a file")
         if self.joined_dashes:
-            raise Unreadable(
+            raise Malformed(
                 self.joined_dashes[0], "would be joined to the line above. Line up the list's dashes"
             )
         if found is None:
-            raise Unreadable(0, "is empty. Give a job, such as {image: IMAGE}")
+            raise Malformed(0, "is empty. Give a job, such as {image: IMAGE}")
         return found
 
     def node(self, event: Any, depth: int) -> Node:
@@ -123,7 +123,7 @@ class _Builder:
         if isinstance(event, yaml.AliasEvent):
             return self.alias(str(event.anchor), depth, line)
         if event.tag not in _TAGS:
-            raise Unreadable(line, "has a YAML tag (!...). Remove it, or quote a value that starts with !")
+            raise Malformed(line, "has a YAML tag (!...). Remove it, or quote a value that starts with !")
         size_before, deepest_before = self.size, self.deepest
         self.deepest = 0
         node: Node
@@ -157,7 +157,7 @@ class _Builder:
 
     def alias(self, name: str, depth: int, line: int) -> Node:
         if name not in self.anchors:
-            raise Unreadable(
+            raise Malformed(
                 line, "has an alias with no finished anchor above it. Quote a value that starts with *"
             )
         anchored = self.anchors[name]
@@ -175,11 +175,11 @@ class _Builder:
     def check_unquoted(self, event: Any, line: int) -> None:
         """Slips that are valid YAML with another meaning."""
         if re.match("[“”„‘’]", event.value):
-            raise Unreadable(line, _SMART_QUOTES)
+            raise Malformed(line, _SMART_QUOTES)
         if re.search(f"^-?{_ODD_SPACE}|:{_ODD_SPACE}|{_ODD_SPACE}$", event.value):
-            raise Unreadable(line, _SPECIAL_SPACE)
+            raise Malformed(line, _SPECIAL_SPACE)
         if event.anchor and not event.value:
-            raise Unreadable(line, "has an anchor with no value. Quote a value that starts with &")
+            raise Malformed(line, "has an anchor with no value. Quote a value that starts with &")
         for index in range(line, event.end_mark.line + 1):
             if event.value and self.lines[index].lstrip().startswith("- "):
                 self.joined_dashes.append(index + 1)
@@ -192,7 +192,7 @@ class _Builder:
         items = [self.node(event, depth + 1) for event in self.members()]
         for item in items:
             if isinstance(item, Scalar) and item.unquoted and not item.text:
-                raise Unreadable(item.line, 'has a list item with no value. Remove it, or write "" or {}')
+                raise Malformed(item.line, 'has a list item with no value. Remove it, or write "" or {}')
         return Items(items, line)
 
     def entries(self, depth: int, line: int) -> Entries:
@@ -201,7 +201,7 @@ class _Builder:
         for event in self.members():
             key = self.node(event, depth + 1)
             if not isinstance(key, Scalar):
-                raise Unreadable(
+                raise Malformed(
                     key.line, "has a list or mapping as a key. Fill in any {{ template }}, or quote it"
                 )
             value = self.node(next(self.events), depth + 1)
@@ -216,7 +216,7 @@ class _Builder:
 
 def _merge(mapping: Entries, source: Node) -> None:
     if not isinstance(source, Entries):
-        raise Unreadable(source.line, "<< merges only mappings. Point it at one")
+        raise Malformed(source.line, "<< merges only mappings. Point it at one")
     for key, value in source.entries.items():
         if key not in mapping.entries:
             add_entry(mapping, key, source.key_lines[key], value)

@@ -12,9 +12,9 @@ from runbell.formats.document.nodes import (
     VARIABLE,
     Entries,
     Items,
+    Malformed,
     Node,
     Scalar,
-    Unreadable,
     camel,
     checked_text,
     is_null,
@@ -109,7 +109,7 @@ def _complete_job(job: Entries, flags: Flags) -> Entries:
     unfit = [name for name in flags.for_job if name not in form.flags]
     if unfit or form.complete is None:
         names = ", ".join("arguments" if name == "args" else f"--{name.replace('_', '-')}" for name in unfit)
-        raise Unreadable(job.line, f"{form.title} takes no {names}. Leave that out")
+        raise Malformed(job.line, f"{form.title} takes no {names}. Leave that out")
     return form.complete(job, flags)
 
 

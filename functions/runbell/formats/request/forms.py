@@ -7,7 +7,7 @@ from runbell.formats import ai_platform
 from runbell.formats.context import TASK_FLAGS, TRIAL_FLAGS, Flags
 from runbell.formats.document.fields import Field, suggest
 from runbell.formats.document.nodes import Entries, Node, camel, is_showable
-from runbell.formats.parsed_job import Draft, Setup
+from runbell.formats.parsed_job import ParsedJob, Setup
 from runbell.formats.submarine import experiment
 from runbell.formats.vertex import batch, custom, pipeline, short, tuning
 
@@ -16,7 +16,7 @@ from runbell.formats.vertex import batch, custom, pipeline, short, tuning
 class Form:
     title: str
     deciding_keys: tuple[str, ...]
-    read: Callable[[Field, Setup], Draft]
+    read: Callable[[Field, Setup], ParsedJob]
     complete: Callable[[Entries, Flags], Entries] | None = None
     flags: tuple[str, ...] = TASK_FLAGS
     """The ones that `complete` applies."""
@@ -94,7 +94,7 @@ def form_of_fragment(job: Entries) -> Form:
     return _SHORT if keys <= short_keys or keys & (short_keys - {"serviceAccount"}) else _SPEC
 
 
-def read_job(field: Field, setup: Setup) -> Draft | None:
+def read_job(field: Field, setup: Setup) -> ParsedJob | None:
     forms = forms_of(field.node)
     if not isinstance(field.node, Entries):
         field.refuse("is not a mapping. Write a job, such as {image: IMAGE}")

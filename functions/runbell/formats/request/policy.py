@@ -8,18 +8,17 @@ from runbell.core.job.request import (
     MAX_ATTEMPTS,
     RETRIED_BY_DEFAULT,
     EarlyStopping,
-    Kind,
     Policy,
     Retry,
     Thresholds,
 )
+from runbell.core.kinds import KINDS, Kind
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries, quoted
 from runbell.formats.document.reading import Document
 from runbell.formats.request.goals import looks_higher_is_better
 
 CHANGEABLE = ("warn", "limits", "early_stopping", "notify")
-_WITHOUT_SILENCE = ("batch", "pipeline", "submarine")
 _FIXED = dict.fromkeys(
     ("id", "name", "project", "location", "labels", "job", "experiment", "retry"),
     f"Only {', '.join(CHANGEABLE)} can change once a job is accepted",
@@ -29,8 +28,8 @@ _FIXED = dict.fromkeys(
 def read_policy_change(doc: Document, kind: Kind, policy: Policy, channels: Collection[str] | None) -> Policy:
     """Apply a JSON merge patch, in which `none` clears as null does. Raises InvalidInput."""
     root = doc.field()
-    # A Submarine experiment's job can change too, which is for the caller to read.
-    keys = (*CHANGEABLE, "job") if kind == "submarine" else CHANGEABLE
+    # The job itself is for the caller to read.
+    keys = (*CHANGEABLE, "job") if KINDS[kind].editable else CHANGEABLE
     changed = change_policy(policy, root.members(keys, hints=_FIXED, keep_null=True), kind, channels)
     root.report.raise_problems()
     return changed
@@ -48,7 +47,7 @@ def change_policy(
         changed.notify = None if field.is_none else _channels(field, channels)
     if field := given.get("early_stopping"):
         changed.early_stopping = None if field.is_none else _early_stopping(field, policy.early_stopping)
-        if changed.early_stopping and kind not in (None, "custom"):
+        if changed.early_stopping and kind and not KINDS[kind].one_program:
             field.refuse(f"does not fit a {kind} job. Remove it")
     for clock in Thresholds.model_fields:
         warn, limit = getattr(changed.warn, clock), getattr(changed.limits, clock)
@@ -79,7 +78,7 @@ def read_retry(field: Field | None) -> tuple[Retry, list[Field]]:
         causes = tuple(dict.fromkeys(filter(None, named)))
         if not causes:
             given["causes"].warn("is empty, so nothing is retried. Remove it to get the default")
-    return Retry(max_attempts=attempts, causes=causes), fallbacks
+    return Retry(max_attempts=attempts, causes=causes, causes_given="causes" in given or None), fallbacks
 
 
 def _thresholds(field: Field, current: Thresholds, kind: Kind | None) -> Thresholds:
@@ -90,7 +89,7 @@ def _thresholds(field: Field, current: Thresholds, kind: Kind | None) -> Thresho
         seconds[clock] = None if member.is_none else member.duration()
         if seconds[clock] == 0:
             member.refuse("is zero. Write a longer time, or none")
-        elif seconds[clock] and clock == "silence" and kind in _WITHOUT_SILENCE:
+        elif seconds[clock] and clock == "silence" and kind and not KINDS[kind].silence:
             member.refuse(f"does not fit a {kind} job. Remove it")
     return Thresholds(**seconds)
 

@@ -4,17 +4,19 @@ import json
 
 from runbell.core.errors import InvalidInput
 from runbell.core.job.request import Body, Experiment, Policy, Request, Retry, Variant
+from runbell.core.kinds import KINDS
 from runbell.formats.context import Context
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries, Scalar
 from runbell.formats.document.reading import Document, substitute
 from runbell.formats.names import MAX_LABELS, read_labels, read_location, read_name, read_project
-from runbell.formats.parsed_job import Draft, Setup
+from runbell.formats.parsed_job import ParsedJob, Setup
 from runbell.formats.request.envelope import fingerprint, is_bare, name_of, resolve_id, time_variables
 from runbell.formats.request.forms import read_job
+from runbell.formats.request.placement import placement_of
 from runbell.formats.request.policy import CHANGEABLE, change_policy, read_retry
 from runbell.formats.vertex.output import settle_output
-from runbell.formats.vertex.placement import placement_of
+from runbell.formats.vertex.placement import tensorboard_of
 from runbell.formats.vertex.regions import check_fallback, check_first_region
 
 _KEYS = ("id", "name", "project", "location", "labels", "job", "experiment", "retry", *CHANGEABLE)
@@ -35,25 +37,26 @@ def read_request(doc: Document, context: Context) -> Request:
 
     labels = read_labels(given.get("labels"))
     setup = Setup(id, name_of(filled, context), labels, given.get("experiment"), context)
-    draft = read_job(given.get("job") or Field(Entries({}), root.path, root.line, root.report), setup)
-    policy = change_policy(Policy(retry=retry), given, draft.kind if draft else None, context.channels)
-    if draft is None:
+    parsed = read_job(given.get("job") or Field(Entries({}), root.path, root.line, root.report), setup)
+    policy = change_policy(Policy(retry=retry), given, parsed.kind if parsed else None, context.channels)
+    if parsed is None:
         raise InvalidInput(*root.report.sorted_problems())
 
-    variants = [_first_attempt(given, draft, location, setup)]
+    variants = [_first_attempt(given, parsed, location, setup)]
     for fallback in fallbacks:
-        variants.append(_read_fallback(fallback, draft, variants, setup))
-    _check_fit(given, draft, policy, variants[0])
+        variants.append(_read_fallback(fallback, parsed, variants, setup))
+    _check_fit(given, parsed, policy, variants[0])
     _warn_of_spot(given, retry, variants)
     root.report.raise_problems()
     return Request(
         id=id,
         name=setup.name,
-        kind=draft.kind,
+        kind=parsed.kind,
         project=project or context.project or "",
-        labels=draft.labels,
+        labels=parsed.labels,
         policy=policy,
         experiment=experiment,
+        tensorboard=tensorboard_of(variants[0].body),
         variants=variants,
         fingerprint=fingerprint(doc),
         document=doc.to_json(),
@@ -70,16 +73,17 @@ def _check_identity(doc: Document, given: dict[str, Field]) -> None:
             given["id"].refuse("cannot be made from ${RUNBELL_ID}. Use ${RUNBELL_DATE} or ${RUNBELL_TIME}")
 
 
-def _check_fit(given: dict[str, Field], draft: Draft, policy: Policy, first: Variant) -> None:
-    if len(draft.labels) > MAX_LABELS:
+def _check_fit(given: dict[str, Field], parsed: ParsedJob, policy: Policy, first: Variant) -> None:
+    traits = KINDS[parsed.kind]
+    if len(parsed.labels) > MAX_LABELS:
         given.get("labels", given["job"]).refuse(
-            f"the job has {len(draft.labels)} labels. Keep to {MAX_LABELS}, since Runbell adds its own"
+            f"the job has {len(parsed.labels)} labels. Keep to {MAX_LABELS}, since Runbell adds its own"
         )
-    if "experiment" in given and draft.kind != "custom":
-        given["experiment"].refuse(f"does not fit a {draft.kind} job. Remove it")
-    if "location" in given and draft.kind == "submarine":
-        given["location"].warn("does not move a Submarine experiment. Remove it")
-    if policy.early_stopping and draft.kind == "custom" and first.placement.output is None:
+    if "experiment" in given and not traits.one_program:
+        given["experiment"].refuse(f"does not fit a {parsed.kind} job. Remove it")
+    if "location" in given and not traits.regional:
+        given["location"].warn(f"does not move a {parsed.kind} job. Remove it")
+    if policy.early_stopping and traits.one_program and first.placement.output is None:
         given["early_stopping"].refuse(
             "reads metrics from the job's output directory, and it has none. "
             "Give the job an output or baseOutputDirectory, or set RUNBELL_STAGING_BUCKET"
@@ -108,32 +112,32 @@ def _read_experiment(field: Field, id: str) -> Experiment | None:
     return Experiment(name=name, run=run) if name else None
 
 
-def _first_attempt(given: dict[str, Field], draft: Draft, location: str | None, setup: Setup) -> Variant:
-    location = location or draft.location
-    variant = _variant(draft, _copy(draft.body), location or setup.context.location, setup, given["job"])
+def _first_attempt(given: dict[str, Field], parsed: ParsedJob, location: str | None, setup: Setup) -> Variant:
+    location = location or parsed.location
+    variant = _variant(parsed, _copy(parsed.body), location or setup.context.location, setup, given["job"])
     # With no deployment to check against, the default location is only a guess.
     if location or setup.context.project is not None:
         check_first_region(variant, given.get("location", given["job"]))
     return variant
 
 
-def _read_fallback(field: Field, draft: Draft, earlier: list[Variant], setup: Setup) -> Variant:
+def _read_fallback(field: Field, parsed: ParsedJob, earlier: list[Variant], setup: Setup) -> Variant:
     change = field.members(_FALLBACK_KEYS, keep_null=True)
     change = {key: member for key, member in change.items() if key == "accelerator" or not member.is_null}
-    if draft.vary is None:
-        field.refuse(f"does not fit a {draft.kind} job. Remove it")
+    if parsed.vary is None:
+        field.refuse(f"does not fit a {parsed.kind} job. Remove it")
         return earlier[0]
-    body = _copy(draft.body)
-    draft.vary(body, change)
+    body = _copy(parsed.body)
+    parsed.vary(body, change)
     location = read_location(change["location"]) if "location" in change else None
-    variant = _variant(draft, body, location or earlier[0].placement.location, setup, field)
-    check_fallback(draft.kind, variant, earlier, change.get("location", field))
+    variant = _variant(parsed, body, location or earlier[0].placement.location, setup, field)
+    check_fallback(parsed.kind, variant, earlier, change.get("location", field))
     return variant
 
 
-def _variant(draft: Draft, body: Body, location: str, setup: Setup, field: Field) -> Variant:
-    settle_output(draft.kind, body, location, setup, field)
-    return Variant(placement=placement_of(draft.kind, location, body), body=body)
+def _variant(parsed: ParsedJob, body: Body, location: str, setup: Setup, field: Field) -> Variant:
+    settle_output(parsed.kind, body, location, setup, field)
+    return Variant(placement=placement_of(parsed.kind, location, body), body=body)
 
 
 def _copy(body: Body) -> Body:

@@ -4,20 +4,23 @@ import re
 from typing import Any
 
 from runbell.core.job.request import Policy
-from runbell.core.watch import COLLECTIONS, Watch
+from runbell.core.kinds import KINDS
+from runbell.core.watch import Watch
 from runbell.formats.context import Context
 from runbell.formats.document.fields import Field
 from runbell.formats.document.reading import Document
 from runbell.formats.names import GLOBAL, LOCATION, read_labels, read_location, read_own_name, read_project
 from runbell.formats.request.policy import change_policy
+from runbell.formats.vertex.kinds import KIND_OF_COLLECTION, VERTEX_KINDS
 
+_WATCHED = [kind for kind, traits in KINDS.items() if traits.watched]
+_IN_GLOBAL = tuple(name for name, kind in VERTEX_KINDS.items() if kind.in_global)
 _FILTERS = ("project", "location", "kinds", "labels")
 _NOT_OFFERED = dict.fromkeys(
     ("limits", "retry", "earlyStopping"), "A watch never cancels or retries. Use warn"
 )
-_KINDS = {collection: kind for kind, collection in COLLECTIONS.items()}
 _RESOURCE = re.compile(
-    rf"projects/([a-z0-9][a-z0-9.:-]*)/locations/({LOCATION}|{GLOBAL})/({'|'.join(_KINDS)})/[a-z0-9-]+"
+    rf"projects/([a-z0-9][a-z0-9.:-]*)/locations/({LOCATION}|{GLOBAL})/({'|'.join(KIND_OF_COLLECTION)})/[a-z0-9-]+"
 )
 
 
@@ -37,13 +40,11 @@ def read_watch(doc: Document, context: Context, name: str) -> Watch:
         if "location" in given:
             values["location"] = read_location(given["location"])
         if "kinds" in given:
-            kinds = [
-                item.choice(COLLECTIONS, "a kind that can be watched") for item in given["kinds"].items()
-            ]
+            kinds = [item.choice(_WATCHED, "a kind that can be watched") for item in given["kinds"].items()]
             values["kinds"] = tuple(dict.fromkeys(kinds)) or None
     if values["location"] == GLOBAL:
-        values["kinds"] = values.get("kinds") or ("batch",)
-        if values["kinds"] != ("batch",):
+        values["kinds"] = values.get("kinds") or _IN_GLOBAL
+        if values["kinds"] != _IN_GLOBAL:
             given.get("kinds", root).refuse("only batch jobs run in global. Watch those, or name a region")
     root.report.raise_problems()
     return Watch(
@@ -59,4 +60,9 @@ def _one_job(given: dict[str, Field]) -> dict[str, Any]:
     parts = _RESOURCE.fullmatch(given["remote_name"].matching(_RESOURCE.pattern, problem) or "")
     if parts is None:
         return {}
-    return {"remote_name": parts[0], "project": parts[1], "location": parts[2], "kinds": (_KINDS[parts[3]],)}
+    return {
+        "remote_name": parts[0],
+        "project": parts[1],
+        "location": parts[2],
+        "kinds": (KIND_OF_COLLECTION[parts[3]],),
+    }

@@ -7,7 +7,7 @@ from runbell.core.job.request import OWN_LABELS, Body
 from runbell.formats.context import Flags
 from runbell.formats.document.fields import Field, suggest
 from runbell.formats.document.nodes import Entries, Scalar, camel, quoted
-from runbell.formats.parsed_job import MISPLACED, Draft, Setup
+from runbell.formats.parsed_job import MISPLACED, ParsedJob, Setup
 from runbell.formats.vertex.job_spec import checked_env, read_image
 from runbell.formats.vertex.protos import read_env
 
@@ -21,7 +21,7 @@ _RESOURCES = ("cpu", "memory", "nvidia.com/gpu")
 _RESOURCE = re.compile(r"([\w./-]{1,64})\s*=\s*((?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[mkMGTPE]|[KMGTPE]i)?)", re.A)
 
 
-def read(field: Field, setup: Setup) -> Draft:
+def read(field: Field, setup: Setup) -> ParsedJob:
     if setup.context.submarine is False:
         field.refuse("is a Submarine experiment, and there is no server for it: set RUNBELL_SUBMARINE_URL")
     given = field.members(("meta", "environment", "spec", "code", "experimentHandlerSpec"), hints=MISPLACED)
@@ -40,15 +40,15 @@ def read(field: Field, setup: Setup) -> Draft:
     roles = body.get("spec", {}).values()
     if "environment" not in given and not (roles and all("image" in role for role in roles)):
         field.refuse("has no environment.image or environment.name. Add one, or pass --image")
-    return Draft("submarine", body, setup.labels)
+    return ParsedJob("submarine", body, setup.labels)
 
 
-def read_described(field: Field, setup: Setup) -> Draft:
+def read_described(field: Field, setup: Setup) -> ParsedJob:
     """What stands beside the spec, such as the status, is the server's own."""
     spec = field.entries().get("spec")
     if spec is None or not isinstance(spec.node, Entries) or spec.node.find("meta") is None:
         field.refuse("has an experimentId, but no spec with a meta. Copy the whole experiment again")
-        return Draft("submarine", {})
+        return ParsedJob("submarine", {})
     for key, entry in field.entries().items():
         # Older servers repeat the experiment's name here.
         if camel(key) in MISPLACED and key != "name":

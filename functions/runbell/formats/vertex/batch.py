@@ -7,14 +7,20 @@ from runbell.formats.context import Flags
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries
 from runbell.formats.names import read_output, warn_unless_stored
-from runbell.formats.parsed_job import Draft, Setup
+from runbell.formats.parsed_job import ParsedJob, Setup
 from runbell.formats.vertex.custom import complete_machine
 from runbell.formats.vertex.images import warn_of_placeholder
 from runbell.formats.vertex.job_spec import check_machine, vary_machine
 from runbell.formats.vertex.models import is_model_name, is_served_by_google, region_of_model
 from runbell.formats.vertex.output import destinations
 from runbell.formats.vertex.protos import Message
-from runbell.formats.vertex.resource import draft_of, located, read_resource, refuse_unfit, settle_account
+from runbell.formats.vertex.resource import (
+    located,
+    parsed_job_of,
+    read_resource,
+    refuse_unfit,
+    settle_account,
+)
 
 _OUTPUT_ONLY = (
     "modelVersionId",
@@ -27,7 +33,7 @@ _OUTPUT_ONLY = (
 )
 
 
-def read(field: Field, setup: Setup) -> Draft:
+def read(field: Field, setup: Setup) -> ParsedJob:
     job = read_resource(field, "BatchPredictionJob", _OUTPUT_ONLY)
     _check_model(job)
     _check_input(job["inputConfig"])
@@ -41,8 +47,10 @@ def read(field: Field, setup: Setup) -> Draft:
             check_machine(resources["machineSpec"], trains=False)
     _settle_account(job, setup)
     # A job must run in its model's region.
-    draft = replace(draft_of("batch", job, setup, _vary), location=region_of_model(job.get("model", "")))
-    return located(draft, job, "batchPredictionJobs")
+    parsed = replace(
+        parsed_job_of("batch", job, setup, _vary), location=region_of_model(job.get("model", ""))
+    )
+    return located(parsed, job, "batchPredictionJobs")
 
 
 def complete(job: Entries, flags: Flags) -> Entries:

@@ -4,32 +4,32 @@ from runbell.core.job.request import Body
 from runbell.formats.context import Flags
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries, Items, Node, Scalar
-from runbell.formats.parsed_job import MISPLACED, Draft, Setup
+from runbell.formats.parsed_job import MISPLACED, ParsedJob, Setup
 from runbell.formats.vertex.gcloud import pool_spec
 from runbell.formats.vertex.job_spec import check_spec, settle_spec, vary_spec
 from runbell.formats.vertex.protos import Message, descriptor, read_message
-from runbell.formats.vertex.resource import draft_of, located, read_resource, warn_of_shared_output
+from runbell.formats.vertex.resource import located, parsed_job_of, read_resource, warn_of_shared_output
 
 
-def read_spec(field: Field, setup: Setup) -> Draft:
+def read_spec(field: Field, setup: Setup) -> ParsedJob:
     spec = read_message(field, descriptor("CustomJobSpec"), hints=MISPLACED)
     check_spec(spec)
-    return custom_draft(Message(field, jobSpec=spec), setup)
+    return parsed_custom_job(Message(field, jobSpec=spec), setup)
 
 
-def read_job(field: Field, setup: Setup) -> Draft:
+def read_job(field: Field, setup: Setup) -> ParsedJob:
     job = read_resource(field, "CustomJob", ("webAccessUris",))
     check_spec(job["jobSpec"])
     warn_of_shared_output(job, job["jobSpec"])
-    return located(custom_draft(job, setup), job, "customJobs")
+    return located(parsed_custom_job(job, setup), job, "customJobs")
 
 
-def custom_draft(job: Message, setup: Setup, *, picks_machine: bool = False) -> Draft:
+def parsed_custom_job(job: Message, setup: Setup, *, picks_machine: bool = False) -> ParsedJob:
     def vary(body: Body, change: dict[str, Field]) -> None:
         vary_spec(body["jobSpec"], change, picks_machine=picks_machine)
 
     settle_spec(job["jobSpec"], setup)
-    return draft_of("custom", job, setup, vary)
+    return parsed_job_of("custom", job, setup, vary)
 
 
 def complete_job(job: Entries, flags: Flags) -> Entries:

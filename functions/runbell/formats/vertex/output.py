@@ -1,7 +1,8 @@
 """The default output directory. Each attempt gets its own, since the bucket must be in its region."""
 
 from runbell.core.errors import InvalidInput
-from runbell.core.job.request import Body, Kind
+from runbell.core.job.request import Body
+from runbell.core.kinds import Kind
 from runbell.core.staging import staging_bucket
 from runbell.formats.document.fields import Field
 from runbell.formats.parsed_job import Setup

@@ -9,15 +9,21 @@ from runbell.formats.document.compiled import PLATFORM_KEY
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import VARIABLE, Entries, camel, quoted
 from runbell.formats.names import read_name, read_output
-from runbell.formats.parsed_job import MISPLACED, Draft, Setup
+from runbell.formats.parsed_job import MISPLACED, ParsedJob, Setup
 from runbell.formats.vertex.images import warn_of_placeholder, warn_of_retirement
 from runbell.formats.vertex.protos import Message, descriptor
-from runbell.formats.vertex.resource import draft_of, located, read_resource, refuse_unfit, settle_account
+from runbell.formats.vertex.resource import (
+    located,
+    parsed_job_of,
+    read_resource,
+    refuse_unfit,
+    settle_account,
+)
 
 _OUTPUT_ONLY = ("jobDetail", "templateMetadata", "scheduleName")
 
 
-def read(field: Field, setup: Setup) -> Draft:
+def read(field: Field, setup: Setup) -> ParsedJob:
     job = read_resource(field, "PipelineJob", (*_OUTPUT_ONLY, PLATFORM_KEY))
     spec = job.get("pipelineSpec", {})
     if spec.pop(PLATFORM_KEY, None) or PLATFORM_KEY in job.given:
@@ -31,10 +37,10 @@ def read(field: Field, setup: Setup) -> Draft:
     _check_images(job, setup)
     _settle_output(job)
     settle_account(job, setup)
-    return located(draft_of("pipeline", job, setup, _vary), job, "pipelineJobs")
+    return located(parsed_job_of("pipeline", job, setup, _vary), job, "pipelineJobs")
 
 
-def read_compiled(field: Field, setup: Setup) -> Draft:
+def read_compiled(field: Field, setup: Setup) -> ParsedJob:
     """The file is the pipelineSpec, less any keys of a PipelineJob or a request that were added to it."""
     outer = {*MISPLACED, *(part.json_name for part in descriptor("PipelineJob").fields)}
     given = field.entries()

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from runbell.core.job.request import Body, Kind, Placement, Variant
+from runbell.core.job.request import Body, Placement, Variant
+from runbell.core.kinds import Kind
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import quoted
 from runbell.formats.names import GLOBAL, LOCATION

@@ -5,11 +5,12 @@ from collections.abc import Collection
 from dataclasses import replace
 from difflib import get_close_matches
 
-from runbell.core.job.request import JOB_LABEL, Kind
+from runbell.core.job.request import JOB_LABEL
+from runbell.core.kinds import Kind
 from runbell.formats.document.fields import MAX_WARNINGS, Field
 from runbell.formats.document.nodes import Entries, Scalar, camel
 from runbell.formats.names import GLOBAL, LOCATION, read_labels, read_name
-from runbell.formats.parsed_job import MISPLACED, Draft, Setup, Vary
+from runbell.formats.parsed_job import MISPLACED, ParsedJob, Setup, Vary
 from runbell.formats.vertex.protos import Message, descriptor, read_message
 
 # The Python package's descriptors do not carry the annotation that marks these.
@@ -42,29 +43,29 @@ def _newer_fields(field: Field, known: Collection[str]) -> list[str]:
     return list(newer)
 
 
-def draft_of(kind: Kind, job: Message, setup: Setup, vary: Vary) -> Draft:
+def parsed_job_of(kind: Kind, job: Message, setup: Setup, vary: Vary) -> ParsedJob:
     labels = read_labels(job.given.get("labels"))
     if labels.pop(_PIPELINE_LABEL, None) is not None:
         job.at("labels").warn(f"{_PIPELINE_LABEL} is left out, since Vertex AI sets this label itself")
     labels |= setup.labels
     body = {"displayName": setup.name, **job, **({"labels": labels} if labels else {})}
-    return Draft(kind, body, labels, vary=vary)
+    return ParsedJob(kind, body, labels, vary=vary)
 
 
-def located(draft: Draft, job: Message, collection: str) -> Draft:
-    """The draft, in the region that a described job's name gives."""
+def located(parsed: ParsedJob, job: Message, collection: str) -> ParsedJob:
+    """The parsed, in the region that a described job's name gives."""
     field = job.given.get("name")
     name = field.text() if field else None
     if field is None or not name:
-        return draft
+        return parsed
     if match := re.fullmatch(rf"projects/[^/]+/locations/({LOCATION}|{GLOBAL})/{collection}/[^/]+", name):
-        return replace(draft, location=match[1])
+        return replace(parsed, location=match[1])
     # Google's own samples of a batch request give the job's name under both keys.
     if name == job.get("displayName"):
         field.warn("is left out, since Vertex AI gives a job its resource name")
     else:
         field.refuse("is for the resource name that Vertex AI gives a job. Did you mean displayName?")
-    return draft
+    return parsed
 
 
 def warn_of_shared_output(job: Message, spec: Message) -> None:

@@ -3,9 +3,9 @@
 from runbell.core.job.request import Body
 from runbell.formats.context import Flags
 from runbell.formats.document.fields import Field
-from runbell.formats.document.nodes import Entries, Items, Scalar, Unreadable
-from runbell.formats.parsed_job import MISPLACED, Draft, Setup
-from runbell.formats.vertex.custom import complete_spec, custom_draft, put_account
+from runbell.formats.document.nodes import Entries, Items, Malformed, Scalar
+from runbell.formats.parsed_job import MISPLACED, ParsedJob, Setup
+from runbell.formats.vertex.custom import complete_spec, parsed_custom_job, put_account
 from runbell.formats.vertex.job_spec import checked_env, read_image, vary_spec
 from runbell.formats.vertex.machines import DEFAULT_MACHINE
 from runbell.formats.vertex.protos import Message, read_env, read_words
@@ -13,7 +13,7 @@ from runbell.formats.vertex.protos import Message, read_env, read_words
 KEYS = ("image", "machine", "accelerator", "command", "args", "env", "output", "strategy", "service_account")
 
 
-def read(field: Field, setup: Setup) -> Draft:
+def read(field: Field, setup: Setup) -> ParsedJob:
     given = field.members(KEYS, hints=MISPLACED)
     pool = {
         "machineSpec": {"machineType": DEFAULT_MACHINE},
@@ -27,14 +27,14 @@ def read(field: Field, setup: Setup) -> Draft:
         spec["serviceAccount"] = account.text()
     picks_machine = "machine" not in given
     vary_spec(spec, given, picks_machine=picks_machine)
-    return custom_draft(Message(field, jobSpec=spec), setup, picks_machine=picks_machine)
+    return parsed_custom_job(Message(field, jobSpec=spec), setup, picks_machine=picks_machine)
 
 
 def complete(job: Entries, flags: Flags) -> Entries:
     if flags.worker_pool_spec:
         if job.put("serviceAccount", None).entries:
             problem = "the short form takes no --worker-pool-spec. Use --image, --machine and --accelerator"
-            raise Unreadable(job.line, problem)
+            raise Malformed(job.line, problem)
         return complete_spec(job, flags)
     for key, text in (("image", flags.image), ("machine", flags.machine), ("accelerator", flags.accelerator)):
         if text is not None:

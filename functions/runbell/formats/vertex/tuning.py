@@ -6,11 +6,11 @@ from runbell.core.job.request import Body
 from runbell.formats.context import Flags
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries, Scalar
-from runbell.formats.parsed_job import Draft, Setup
+from runbell.formats.parsed_job import ParsedJob, Setup
 from runbell.formats.vertex.custom import complete_spec
 from runbell.formats.vertex.job_spec import check_spec, settle_spec, vary_spec
 from runbell.formats.vertex.protos import Message
-from runbell.formats.vertex.resource import draft_of, located, read_resource, warn_of_shared_output
+from runbell.formats.vertex.resource import located, parsed_job_of, read_resource, warn_of_shared_output
 
 MAX_DISCRETE_VALUES = 1000
 _RANGES = ("doubleValueSpec", "integerValueSpec")
@@ -18,7 +18,7 @@ _LISTS = ("categoricalValueSpec", "discreteValueSpec")
 _COUNT_FLAGS = {"maxTrialCount": "--max-trial-count", "parallelTrialCount": "--parallel-trial-count"}
 
 
-def read(field: Field, setup: Setup) -> Draft:
+def read(field: Field, setup: Setup) -> ParsedJob:
     job = read_resource(field, "HyperparameterTuningJob", ("trials",))
     if "trialJobSpec" in job:
         check_spec(job["trialJobSpec"])
@@ -29,11 +29,11 @@ def read(field: Field, setup: Setup) -> Draft:
     return located(tuning_draft(job, setup), job, "hyperparameterTuningJobs")
 
 
-def tuning_draft(job: Message, setup: Setup) -> Draft:
+def tuning_draft(job: Message, setup: Setup) -> ParsedJob:
     _check_study(job["studySpec"])
     _settle_counts(job)
     settle_spec(job["trialJobSpec"], setup)
-    return draft_of("tuning", job, setup, _vary)
+    return parsed_job_of("tuning", job, setup, _vary)
 
 
 def complete(job: Entries, flags: Flags) -> Entries:

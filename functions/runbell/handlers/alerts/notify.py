@@ -8,10 +8,11 @@ from runbell.core.alerts import routing
 from runbell.core.errors import NotFound
 from runbell.core.ids import digest
 from runbell.core.job import event as events
-from runbell.core.model import Instant, Model
+from runbell.core.model import Instant, Record
+from runbell.core.problems import Problem
 from runbell.core.text import one_line
 from runbell.handlers.health import status
-from runbell.handlers.records import job_records
+from runbell.handlers.records import codec
 from runbell.handlers.services import Services, report
 from runbell.ports import Declined, Row, Stale, TryLater, Unavailable, Unexplained
 
@@ -28,7 +29,7 @@ _MAX_CHANNELS_AT_ONCE = 64
 Event = Mapping[str, Any]
 
 
-class Delivery(Model):
+class Delivery(Record):
     """One event on its way to one channel."""
 
     state: Literal["pending", "delivered", "refused"] = "pending"
@@ -37,7 +38,7 @@ class Delivery(Model):
     refusal: str | None = None
 
 
-class Pause(Model):
+class Pause(Record):
     """A channel's Retry-After, which holds for all of its alerts."""
 
     until: Instant
@@ -80,7 +81,7 @@ def send_test(services: Services, channel: str) -> str:
 def delivery_state(services: Services, event_id: str, channel: str) -> str:
     """The word `pending` or `delivered`, or else why the channel refused."""
     stored = services.store.get("deliveries", _key(event_id, channel))
-    delivery = job_records.decode(Delivery, stored) if stored else Delivery()
+    delivery = codec.decode(Delivery, stored) if stored else Delivery()
     return delivery.refusal or delivery.state
 
 
@@ -113,31 +114,38 @@ def _deliver(services: Services, event: Event, channel: str) -> None:
         # A post that may still be landing keeps its lease.
         if isinstance(error, TryLater | Unexplained):
             with suppress(Stale):
-                released = _row(services, Delivery(tries=claim.tries))
+                released = _row(services, claim.model_copy(update={"leased_until": 0.0}))
                 services.store.replace_if_unchanged("deliveries", key, released, version)
         if claim.tries >= TRIES_BEFORE_REPORTING:
-            _show(services, channel, f"Alerts to the channel {channel} keep failing. {error}", _TROUBLE_LASTS)
+            _show(
+                services,
+                status.channel_key(channel),
+                f"Alerts to the channel {channel} keep failing. {error}",
+                _TROUBLE_LASTS,
+            )
         raise
     else:
-        _settle(services, key, Delivery(state="delivered"))
-        if status.read_status(services, status.channel_key(channel)).problems:
-            status.write_status(services, status.channel_key(channel), [])
+        _settle(services, key, claim.model_copy(update={"state": "delivered"}))
+        if (loaded := status.load(services, status.channel_key(channel))).status.problems:
+            status.save(services, loaded, [])
 
 
 def _claim(services: Services, key: str, channel: str) -> tuple[Delivery, object] | None:
     """Takes the lease, or returns None if the delivery is settled."""
     store, now = services.store, services.clock()
     stored = store.get("deliveries", key)
-    before = job_records.decode(Delivery, stored) if stored else Delivery()
+    before = codec.decode(Delivery, stored) if stored else Delivery()
     if before.state != "pending":
         return None
     if now < before.leased_until:
         raise Unavailable("Another send of this alert may be under way.")
     paused = store.get("deliveries", _pause_key(channel))
-    if paused and now < job_records.decode(Pause, paused).until:
+    if paused and now < codec.decode(Pause, paused).until:
         raise Unavailable("It asked for a pause, which is not over.")
     # A send is at most two posts, each of which may wait to connect and then for its answer.
-    claim = Delivery(tries=before.tries + 1, leased_until=now + 4 * services.settings.send_timeout)
+    claim = before.model_copy(
+        update={"tries": before.tries + 1, "leased_until": now + 4 * services.settings.send_timeout}
+    )
     try:
         if stored is None:
             return claim, store.create_if_absent("deliveries", key, _row(services, claim))
@@ -158,7 +166,12 @@ def _send(services: Services, event: Event, channel: str) -> None:
 def _refuse(services: Services, event: Event, channel: str, reason: str) -> None:
     report("alert.refused", channel=channel, event_id=event["id"], reason=reason)
     # Shown first: once the delivery is settled, no redelivery would come to show it.
-    _show(services, channel, f"The channel {channel} refused an alert. {reason}", _REFUSAL_LASTS)
+    _show(
+        services,
+        status.channel_key(channel),
+        f"The channel {channel} refused an alert. {reason}",
+        _REFUSAL_LASTS,
+    )
     _settle(services, _key(event["id"], channel), Delivery(state="refused", refusal=reason))
 
 
@@ -175,16 +188,16 @@ def _report_missing(services: Services, channel: str, lead: str) -> str:
     name = one_line(channel, 100)
     problem = f"{lead} the channel {name}, which is not in RUNBELL_CHANNELS. Add it, or stop using it."
     report("channel.unknown", channel=name)
-    status.write_status(services, status.unknown_channel_key(channel), [problem], lasting=_TROUBLE_LASTS)
+    _show(services, status.unknown_channel_key(channel), problem, _TROUBLE_LASTS)
     return problem
 
 
-def _show(services: Services, channel: str, problem: str, lasting: float) -> None:
-    status.write_status(services, status.channel_key(channel), [problem], lasting=lasting)
+def _show(services: Services, key: str, problem: str, lasting: float) -> None:
+    status.save(services, status.load(services, key), [Problem("channel", problem)], lasting)
 
 
-def _row(services: Services, record: Model) -> Row:
-    return job_records.plain_row(record, services.clock() + REMEMBERED)
+def _row(services: Services, record: Record) -> Row:
+    return codec.encode(record, services.clock() + REMEMBERED)
 
 
 def _key(event_id: str, channel: str) -> str:

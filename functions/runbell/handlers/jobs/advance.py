@@ -3,7 +3,7 @@
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.decisions import decide
 from runbell.handlers.jobs.actions import act
-from runbell.handlers.jobs.call_budget import Budget
+from runbell.handlers.jobs.call_budget import CallBudget
 from runbell.handlers.records import job_records
 from runbell.handlers.records.job_records import Entry
 from runbell.handlers.services import Services, report
@@ -15,15 +15,15 @@ MAX_STEPS = 50
 
 
 def apply(
-    services: Services, entry: Entry, observation: o.Observation, spec: bytes | None = None
+    services: Services, entry: Entry, observation: o.Observation, request: bytes | None = None
 ) -> tuple[Entry, o.Action | None]:
     """Decides and writes. The loser of a race reloads and decides again."""
     for _ in range(MAX_RACES):
-        job, action = decide(entry.job, observation, services.clock(), services.timing)
-        if job is entry.job and spec is None:
+        job, action = decide(entry.job, observation, services.clock(), services.rules)
+        if job is entry.job and request is None:
             return entry, action
         try:
-            row = job_records.job_row(services, job, spec)
+            row = job_records.job_row(services, job, request)
             return Entry(job, services.store.replace_if_unchanged("jobs", job.id, row, entry.version)), action
         except Stale:
             fresh = job_records.load(services, job.id)
@@ -34,14 +34,14 @@ def apply(
 
 
 def advance(
-    services: Services, entry: Entry, observation: o.Observation, budget: Budget | None = None
+    services: Services, entry: Entry, observation: o.Observation, budget: CallBudget | None = None
 ) -> Entry:
     """Raises only if the observation itself could not be stored. What follows it, a tick can finish."""
-    budget = budget or Budget(services.clock)
+    budget = budget or CallBudget(services.clock)
     entry, action = apply(services, entry, observation)
     try:
         for _ in range(MAX_STEPS):
-            if isinstance(action, o.CloseRun):
+            if isinstance(action, o.FollowUp):
                 entry = flush(services, entry)  # The ending does not wait for this.
             shown = act(services, entry.job, action, budget) if action else None
             if shown is None:
@@ -55,7 +55,7 @@ def advance(
 
 def flush(services: Services, entry: Entry) -> Entry:
     """Publishes the outbox, then clears it. A failure leaves it for the next tick."""
-    outbox = entry.job.outbox
+    outbox = entry.job.journal.outbox
     if not outbox:
         return entry
     try:

@@ -3,20 +3,25 @@
 import math
 import threading
 from collections import Counter
+from collections.abc import Callable
+from typing import TypeVar
 
+from runbell.core.job.record import Job
 from runbell.core.model import Instant
+from runbell.handlers.services import Services, report
 from runbell.ports import Clock, Throttled, Unavailable
 
+T = TypeVar("T")
 MAX_UNCLEAR_CREATES = 3
 
 
-class Budget:
+class CallBudget:
     def __init__(self, clock: Clock, deadline: Instant = math.inf, calls: float = math.inf) -> None:
         self._clock, self.deadline, self._calls = clock, deadline, calls
         self._lock = threading.Lock()
         self._unclear_creates: Counter[str] = Counter()
-        self.slow: dict[str, str] = {}
-        """The extras that have hung in this pass, and are not tried again in it, with their faults."""
+        self.hung: dict[str, str] = {}
+        """The optional services that have hung, with their faults. This pass does not try them again."""
 
     @property
     def in_time(self) -> bool:
@@ -43,3 +48,21 @@ class Budget:
     def create_failed(self, location: str, error: Unavailable) -> None:
         with self._lock:
             self._unclear_creates[location] += MAX_UNCLEAR_CREATES if isinstance(error, Throttled) else 1
+
+    def best_effort(
+        self, services: Services, job: Job, service: str, call: Callable[[], T]
+    ) -> tuple[T | None, str | None]:
+        """The result, or the fault, of a call that must never hold a job back."""
+        if service in self.hung:
+            return None, self.hung[service]
+        started = self._clock()
+        try:
+            return call(), None
+        except Exception as error:
+            report(f"{service}.failed", error, job=job.id)
+            ours = f"A fault of its own ({type(error).__name__})."
+            fault = str(error) if isinstance(error, Unavailable) else ours
+            # A quick refusal may be about this job alone, but a service that hangs would hang for the next.
+            if self._clock() - started >= min(services.timing.call_timeout / 2, 2):
+                self.hung[service] = fault
+            return None, fault

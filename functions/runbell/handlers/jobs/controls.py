@@ -11,11 +11,12 @@ from runbell.core.job.record import Ending, Job
 from runbell.core.job.request import MAX_ATTEMPTS, Policy
 from runbell.core.lifecycle import observations as o
 from runbell.core.masking import mask
+from runbell.core.metrics.ownership import log_directory
 from runbell.handlers.jobs import metrics, submit
 from runbell.handlers.jobs.advance import advance, apply
-from runbell.handlers.records import job_records
+from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.job_records import Entry
-from runbell.handlers.records.stored_request import Spec, load_spec
+from runbell.handlers.records.stored_request import StoredRequest, load_request
 from runbell.handlers.services import Services
 from runbell.ports import Refused
 
@@ -30,8 +31,10 @@ def cancel(services: Services, job_id: str) -> Job:
 
 def stop(services: Services, job_id: str) -> Job:
     entry = job_records.require(services, job_id)
-    if entry.job.kind == "submarine" and not entry.job.terminal:
-        raise Conflict("Submarine can only erase an experiment, which leaves no usable result. Use cancel.")
+    if not entry.job.traits.stops and not entry.job.terminal:
+        raise Conflict(
+            f"A {entry.job.kind} job can only be erased, which leaves no usable result. Use cancel."
+        )
     ending = Ending(state="stopped", cause="requested", message="Stopped on request.")
     return advance(services, entry, o.EndAsked(ending)).job
 
@@ -42,13 +45,13 @@ def update(services: Services, job_id: str, patch: formats.Document) -> Job:
 
     def change(policy: Policy) -> Policy:
         changed = formats.read_policy_change(patch, job.kind, policy, services.settings.channels)
-        if changed.early_stopping and metrics.log_directory(job) is None:
+        if changed.early_stopping and log_directory(job) is None:
             raise InvalidInput(
                 "early_stopping: reads the job's output directory, and it has none. Leave it out"
             )
         return changed
 
-    if job.kind == "submarine" and not job.terminal and "job" in (patch.to_value() or ()):
+    if job.traits.editable and not job.terminal and "job" in (patch.to_value() or ()):
         change(job.policy)  # Nothing is sent unless all of the patch is good.
         entry = _replace(services, entry, patch.child("job"))
     return advance(services, entry, o.PolicyChanged(change)).job
@@ -64,25 +67,25 @@ def _replace(services: Services, entry: Entry, document: formats.Document) -> En
     where = submit.context(services, job.id, datetime.fromtimestamp(job.created_at, UTC), job.name)
     request = formats.read_request(formats.with_id(document, job.id), where)
     if request.kind != job.kind:
-        raise InvalidInput(
-            "job: is not a Submarine experiment. Give the whole experiment, as it should now be"
-        )
+        raise InvalidInput(f"job: is not a {job.kind} job. Give the whole job, as it should now be")
     if attempt is None or attempt.remote_name is None:
         raise Conflict(f"Job {job.id} has no experiment on the server just now. Try again when it has.")
-    old, body = load_spec(services, job.id), request.variants[0].body
+    old, body = load_request(services, job.id), request.variants[0].body
     # The earlier bodies stay behind the new one, since their secrets may be in the logs.
-    spec = Spec(old.document, [body, *(other for other in old.bodies if other != body)][:MAX_ATTEMPTS])
-    packed = spec.pack()
+    stored = StoredRequest(
+        old.document, [body, *(other for other in old.bodies if other != body)][:MAX_ATTEMPTS]
+    )
+    packed = stored.pack()
     try:
         services.backends[job.kind].replace(job.scope, attempt.remote_name, body)
     except Refused as refusal:
-        raise InvalidInput(f"job: {mask(str(refusal), spec.secrets)}") from None
+        raise InvalidInput(f"job: {mask(str(refusal), stored.secrets)}") from None
     return apply(services, entry, o.PolicyChanged(lambda policy: policy), packed)[0]
 
 
 def rerun(services: Services, job_id: str, new_id: str | None) -> submit.Accepted:
     job = job_records.require(services, job_id).job
-    text = load_spec(services, job.id).document
+    text = load_request(services, job.id).document
     if text is None:
         raise Conflict(f"Job {job.id} was started elsewhere, so Runbell has no request to run again.")
     unique, now = services.new_token()[:8], datetime.fromtimestamp(services.clock(), UTC)
@@ -111,7 +114,7 @@ def list_jobs(
     before = page_token or None
     for _ in range(MAX_SCANS):
         found = services.store.tagged_jobs(tag, before=before, limit=page_size + 1)
-        for job, stored in job_records.readable(Job, found[:page_size]):
+        for job, stored in codec.readable(Job, found[:page_size]):
             if wanted <= job.labels.items():
                 jobs.append(job)
                 if len(jobs) == page_size:

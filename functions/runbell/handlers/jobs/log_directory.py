@@ -4,14 +4,15 @@ import time
 from functools import cache
 from itertools import groupby
 
+from runbell import formats
 from runbell.core.ids import digest
 from runbell.core.job.record import Job
 from runbell.core.metrics.ownership import Doubt, File, Owners, attempt_at, directory_tag
 from runbell.core.metrics.series import MAX_SERIES, Curves, Origin, Point, Source
 from runbell.core.metrics.writers import carries_on, writer_of
 from runbell.core.model import Instant
-from runbell.handlers.records import job_records
-from runbell.handlers.records.stored_request import load_spec
+from runbell.handlers.records import codec
+from runbell.handlers.records.stored_request import load_request
 from runbell.handlers.services import Services
 from runbell.ports import EventFile
 
@@ -93,19 +94,11 @@ class LogDirectory:
         found = self._services.store.tagged_jobs(
             directory_tag(self._directory), before=None, limit=MAX_SHARING
         )
-        return [
-            job for job, _ in job_records.readable(Job, [row for row in found if row.key != self._job.id])
-        ]
+        return [job for job, _ in codec.readable(Job, [row for row in found if row.key != self._job.id])]
 
     def _replicas(self, job_id: str) -> int:
-        return max(
-            sum(
-                int(pool.get("replicaCount", 0))
-                for pool in body.get("jobSpec", {}).get("workerPoolSpecs", ())
-            )
-            or 1
-            for body in load_spec(self._services, job_id).bodies
-        )
+        bodies = load_request(self._services, job_id).bodies
+        return max(formats.placement_of(self._job.kind, "", body).replicas or 1 for body in bodies)
 
     def _update(self, curves: Curves) -> None:
         rule = self._job.policy.early_stopping

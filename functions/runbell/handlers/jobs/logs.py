@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
-from runbell.adapters.cursors import FOREIGN
+from runbell.core.cursor import FOREIGN
 from runbell.core.errors import InvalidInput
 from runbell.core.job.view import rfc3339
 from runbell.core.masking import mask
 from runbell.handlers.records import job_records
-from runbell.handlers.records.stored_request import load_spec
+from runbell.handlers.records.stored_request import load_request
 from runbell.handlers.services import Services
 from runbell.ports import LogSource
 
@@ -23,14 +23,14 @@ def read_logs(services: Services, job_id: str, cursor: str, replica: str | None)
         raise InvalidInput("replica must be a name such as workerpool0-0.")
     number, inner = int(parts[1]), parts[2]
     readable = [(a, a.remote_name) for a in job.attempts if a.number >= number and a.remote_name]
-    if not readable:
+    if not readable or not job.traits.logs:
         return {"lines": [], "cursor": f"{number}.{inner}", "more": False}
     (attempt, remote_name), *later = readable
     source = LogSource(
         job.scope_in(job.placement_of(attempt.number).location), remote_name, attempt.created_at
     )
     page = services.logs[job.kind].read(source, inner if attempt.number == number else "", replica)
-    secrets = load_spec(services, job.id).secrets if page.lines else []
+    secrets = load_request(services, job.id).secrets if page.lines else []
     lines = [
         {"time": rfc3339(line.time), "attempt": attempt.number, "replica": line.replica, "text": text}
         for line in page.lines

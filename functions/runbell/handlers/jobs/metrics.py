@@ -15,8 +15,8 @@ from runbell.core.metrics.series import Curves
 from runbell.core.metrics.stopping import judge
 from runbell.core.model import Instant
 from runbell.handlers.jobs.log_directory import LONGEST_RUN, LogDirectory
-from runbell.handlers.records import job_records
-from runbell.handlers.records.stored_request import load_spec
+from runbell.handlers.records import codec, job_records
+from runbell.handlers.records.stored_request import load_request
 from runbell.handlers.services import Services
 from runbell.ports import EventFile, Stale, Stored, Unavailable
 
@@ -34,7 +34,7 @@ def share_of(job: Job, now: Instant) -> Share | None:
     if job.policy.early_stopping:
         return "stopping"
     young = now - (attempt.started_at or now) < _FIRST_FILE_WITHIN
-    return "metrics" if young or job.metrics_mark or job.metrics else "fileless"
+    return "metrics" if young or job.results.files_digest or job.results.metrics else "fileless"
 
 
 def measure(services: Services, job: Job, deadline: Instant) -> Measured | None:
@@ -49,10 +49,10 @@ def measure(services: Services, job: Job, deadline: Instant) -> Measured | None:
     now = services.clock()
     if not (files or (rule and _overdue(attempt, now))):
         return None
-    if _mark(job, files, job.metrics, now) == job.metrics_mark:
+    if _digest(job, files, job.results.metrics, now) == job.results.files_digest:
         return None
     stored = services.store.get("attachments", _key(job))
-    curves = job_records.decode(Curves, stored) if stored else Curves()
+    curves = codec.decode(Curves, stored) if stored else Curves()
     known = set(curves.series) if curves.sources is not None else set()
     masked = {name: curves.series[name].masked for name in known}
     logs = LogDirectory(services, job, directory, files, curves, deadline)
@@ -67,7 +67,7 @@ def measure(services: Services, job: Job, deadline: Instant) -> Measured | None:
     verdict, warning = _apply(rule, job, curves, logs, now) if rule and logs.caught_up else (None, None)
     return Measured(
         attempt=attempt.number,
-        mark=_mark(job, files, latest, now) if logs.caught_up else None,
+        files_digest=_digest(job, files, latest, now) if logs.caught_up else None,
         latest=latest,
         step=steps[rule.metric] if rule and rule.metric in steps else max(steps.values(), default=None),
         rule=rule,
@@ -79,7 +79,7 @@ def measure(services: Services, job: Job, deadline: Instant) -> Measured | None:
 def read_metrics(services: Services, job_id: str) -> dict[str, Any]:
     job = job_records.require(services, job_id).job
     stored = services.store.get("attachments", _key(job))
-    curves = job_records.decode(Curves, stored) if stored else Curves()
+    curves = codec.decode(Curves, stored) if stored else Curves()
     shown = _shown_names(job, curves)
     return {
         "metrics": {
@@ -122,7 +122,7 @@ def _overdue(attempt: Attempt, now: Instant) -> bool:
     return now - (attempt.started_at or now) >= missing_metric.LONG_WAIT
 
 
-def _mark(job: Job, files: list[EventFile], reported: Container[str], now: Instant) -> str:
+def _digest(job: Job, files: list[EventFile], reported: Container[str], now: Instant) -> str:
     """Stands for all that a measurement depends on, so time counts too while a rule waits for its metric."""
     attempt, rule = job.attempts[-1], job.policy.early_stopping
     waiting = rule and rule.metric not in reported
@@ -133,7 +133,7 @@ def _mark(job: Job, files: list[EventFile], reported: Container[str], now: Insta
 
 def _mask_names(services: Services, job: Job, curves: Curves, known: dict[str, str | None]) -> None:
     """Rules work on the real names. What to show is settled once, since it takes a read of the request."""
-    secrets = load_spec(services, job.id).secrets if curves.series.keys() - known.keys() else []
+    secrets = load_request(services, job.id).secrets if curves.series.keys() - known.keys() else []
     for name, series in curves.series.items():
         masked = known[name] if name in known else mask(name, secrets)
         series.masked = None if masked == name else masked
@@ -155,11 +155,11 @@ def _shown_names(job: Job, curves: Curves) -> dict[str, str]:
 
 
 def _save(services: Services, job: Job, curves: Curves, stored: Stored | None) -> bool:
-    row = job_records.plain_row(curves, services.clock() + services.settings.retention + LONGEST_RUN)
+    row = codec.encode(curves, services.clock() + services.settings.retention + LONGEST_RUN)
     try:
         if stored is None:
             services.store.create_if_absent("attachments", _key(job), row)
-        elif row.data != stored.data:
+        elif (row.data, row.additions) != (stored.data, stored.additions):
             services.store.replace_if_unchanged("attachments", _key(job), row, stored.version)
     except Stale:
         return False

@@ -16,7 +16,7 @@ from runbell.core.text import one_line, printable, shorten
 from runbell.handlers.jobs.advance import advance
 from runbell.handlers.records import job_records
 from runbell.handlers.records.job_records import Entry
-from runbell.handlers.records.stored_request import Spec
+from runbell.handlers.records.stored_request import StoredRequest, format_for
 from runbell.handlers.services import Services
 from runbell.ports import Stale, Unavailable
 
@@ -53,9 +53,9 @@ def submit(
     entry = job_records.load(services, formats.resolve_id(document, where))
     if entry is None:
         request = formats.read_request(document, where)
-        spec = Spec(request.document, [variant.body for variant in request.variants])
+        stored = StoredRequest(request.document, [variant.body for variant in request.variants])
         job = new_job(services, request, schedule)
-        if created := create(services, job, spec):
+        if created := create(services, job, stored):
             return Accepted(advance(services, created, Tick()).job, True, request.warnings)
         entry = job_records.load(services, request.id)
         if entry is None:
@@ -65,11 +65,11 @@ def submit(
     return Accepted(entry.job, new=False)
 
 
-def create(services: Services, job: Job, spec: Spec) -> Entry | None:
+def create(services: Services, job: Job, stored: StoredRequest) -> Entry | None:
     """Stores a new record, unless its id is taken."""
-    job = decisions.begin(job, services.clock(), services.timing)
+    job = decisions.begin(job, services.clock(), services.rules)
     try:
-        row = job_records.job_row(services, job, spec.pack())
+        row = job_records.job_row(services, job, stored.pack())
         return Entry(job, services.store.create_if_absent("jobs", job.id, row))
     except Stale:
         return None
@@ -99,6 +99,7 @@ def reject(services: Services, message: str, message_id: str, request_id: str | 
 
 def new_job(services: Services, request: Request, schedule: str | None) -> Job:
     return Job(
+        format=format_for(request.document),
         id=request.id,
         nonce=services.new_token(),
         name=request.name,
@@ -108,7 +109,7 @@ def new_job(services: Services, request: Request, schedule: str | None) -> Job:
         fingerprint=request.fingerprint,
         policy=request.policy,
         placements=tuple(variant.placement for variant in request.variants),
-        tensorboard=request.variants[0].body.get("jobSpec", {}).get("tensorboard"),
+        tensorboard=request.tensorboard,
         experiment=request.experiment,
         schedule=schedule,
         created_at=services.clock(),

@@ -11,15 +11,17 @@ from runbell.core.ids import is_id
 from runbell.core.job.record import Attempt, Job
 from runbell.core.job.remote import Remote, Scope
 from runbell.core.job.view import rfc3339
+from runbell.core.kinds import KINDS
 from runbell.core.lifecycle import observations as o
 from runbell.core.masking import secret_variables
+from runbell.core.problems import Problem
 from runbell.core.text import one_line
 from runbell.core.watch import Watch, joint_policy, record_id
 from runbell.handlers.jobs import submit
 from runbell.handlers.jobs.advance import advance
-from runbell.handlers.jobs.call_budget import Budget
-from runbell.handlers.records import job_records
-from runbell.handlers.records.stored_request import Spec
+from runbell.handlers.jobs.call_budget import CallBudget
+from runbell.handlers.records import codec
+from runbell.handlers.records.stored_request import StoredRequest
 from runbell.handlers.services import Services
 from runbell.ports import ListCutShort
 
@@ -37,7 +39,11 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
     )
     others = {other.name: other for other in load_all(services)}
     old = others.pop(name, None)
-    if old and old == watch.model_copy(update={"created_at": old.created_at}):
+    if old is None and (stored := services.store.get("watches", name)) and stored.format > codec.FORMAT:
+        raise Conflict(f"The watch {name} was saved by a newer Runbell. Upgrade, or delete it first.")
+    watch.format = max(KINDS[scope.kind].format for scope in watch.scopes)
+    known = set(Watch.model_fields) - {"created_at"}
+    if old and old.model_dump(include=known) == watch.model_dump(include=known):
         watch = old  # Saving it again must not open a gap.
     found: list[str] = []
     if watch.remote_name:
@@ -47,14 +53,12 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
         _follow(services, scope, remote, [watch, *also], None)
         found.append(record_id(remote.name))
     else:
-        budget = Budget(services.clock, now + FIRST_LOOK, 100)
+        budget = CallBudget(services.clock, now + FIRST_LOOK, 100)
         everyone = standing([watch, *others.values()])
         for scope in watch.scopes:
             remotes = filter(watch.matches, _unfinished(services, scope))
             found += pick_up(services, scope, everyone[scope], remotes, (), budget)[0]
-    services.store.put(
-        "watches", name, job_records.plain_row(watch, now + KEEP_SINGLE if watch.remote_name else None)
-    )
+    services.store.put("watches", name, codec.encode(watch, now + KEEP_SINGLE if watch.remote_name else None))
     return view(watch) | {"jobs": found}, old is None
 
 
@@ -65,8 +69,8 @@ def delete(services: Services, name: str) -> None:
     services.store.delete("watches", name)
 
 
-def load_all(services: Services, problems: list[str] | None = None) -> list[Watch]:
-    return [watch for watch, _ in job_records.readable(Watch, services.store.scan("watches"), problems)]
+def load_all(services: Services, problems: list[Problem] | None = None) -> list[Watch]:
+    return [watch for watch, _ in codec.readable(Watch, services.store.scan("watches"), problems)]
 
 
 def standing(watches: Iterable[Watch]) -> dict[Scope, list[Watch]]:
@@ -89,7 +93,7 @@ def pick_up(
     watches: list[Watch],
     remotes: Iterable[Remote],
     known: Collection[str],
-    budget: Budget,
+    budget: CallBudget,
 ) -> tuple[list[str], bool]:
     """Returns the ids of the new records, and whether every remote job was dealt with."""
     new: list[str] = []
@@ -133,26 +137,28 @@ def _find_one(services: Services, watch: Watch, remote_name: str) -> tuple[Scope
 
 
 def _follow(
-    services: Services, scope: Scope, remote: Remote, watches: list[Watch], budget: Budget | None
+    services: Services, scope: Scope, remote: Remote, watches: list[Watch], budget: CallBudget | None
 ) -> bool:
     body, created_at = remote.body or {}, remote.created_at or services.clock()
     defaults = [name for name, channel in services.settings.channels.items() if channel.default]
+    name = formats.display_name_of(body)
     job = Job(
+        format=KINDS[scope.kind].format,
         id=record_id(remote.name),
         nonce=services.new_token(),
-        name=one_line(body.get("displayName", ""), 128) or "job",
+        name=one_line(name, 128) or "job",
         kind=scope.kind,
         project=scope.project,
         labels=dict(remote.labels),
         policy=joint_policy(watches, defaults),
         placements=(formats.placement_of(scope.kind, scope.location, body),),
-        tensorboard=body.get("jobSpec", {}).get("tensorboard"),
+        tensorboard=formats.tensorboard_of(body),
         watched=True,
         created_at=created_at,
         attempts=(Attempt(number=1, created_at=created_at, remote_name=remote.name),),
     )
     # Of someone else's job, only what must be masked is kept.
-    entry = submit.create(services, job, Spec(None, [{"env": secret_variables(body)}]))
+    entry = submit.create(services, job, StoredRequest(None, [{"env": secret_variables(body)}]))
     if entry:
         advance(services, entry, o.Seen(remote), budget)
     return entry is not None

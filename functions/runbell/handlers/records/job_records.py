@@ -1,32 +1,23 @@
-"""How records are laid out in the store, and found again."""
+"""Loading a job's record, and the index fields by which it is found again."""
 
 import json
-from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
-from typing import NamedTuple, TypeVar
-
-from pydantic import ValidationError
+from typing import NamedTuple
 
 from runbell.core.errors import NotFound
 from runbell.core.ids import digest, is_id
-from runbell.core.job.attention import troubles
 from runbell.core.job.record import Job
-from runbell.core.job.view import remote_id
-from runbell.core.lifecycle import start_time
+from runbell.core.job.remote import remote_id
+from runbell.core.lifecycle.attention import troubles
+from runbell.core.lifecycle.stage import stage
 from runbell.core.metrics.ownership import directory_tags
-from runbell.core.model import Instant, Model
-from runbell.handlers.services import Services, report
-from runbell.ports import Row, Stored, Unavailable
+from runbell.handlers.records import codec
+from runbell.handlers.services import Services
+from runbell.ports import Row
 
-FORMAT = 1
 UNFINISHED = "unfinished"
 ATTENTION = "attention"
-
-M = TypeVar("M", bound=Model)
-
-
-class Unreadable(Unavailable):
-    """A damaged record, or one from a newer release. It is never rewritten."""
 
 
 class Entry(NamedTuple):
@@ -34,44 +25,10 @@ class Entry(NamedTuple):
     version: object
 
 
-def decode(model: type[M], stored: Stored) -> M:
-    if stored.format > FORMAT:
-        raise Unreadable(f"Record {stored.key} is in format {stored.format}, from a newer Runbell. Upgrade.")
-    try:
-        record = model.model_validate_json(stored.data)
-    except ValidationError:
-        raise Unreadable(f"Record {stored.key} is damaged, or from a newer Runbell.") from None
-    if isinstance(record, Job):
-        start_time.mend(record)
-    return record
-
-
-def readable(
-    model: type[M], documents: Iterator[Stored] | list[Stored], skipped: list[str] | None = None
-) -> Iterator[tuple[M, Stored]]:
-    for stored in documents:
-        try:
-            yield decode(model, stored), stored
-        except Unreadable as error:
-            report("record.unreadable", error, key=stored.key)
-            if skipped is not None:
-                skipped.append(str(error))
-
-
-def plain_row(record: Model, expires_at: Instant | None = None, *, blob: bytes | None = None) -> Row:
-    return Row(record.model_dump_json(exclude_none=True), FORMAT, expires_at=expires_at, blob=blob)
-
-
 def load(services: Services, job_id: str) -> Entry | None:
+    """Raises Unreadable."""
     stored = services.store.get("jobs", job_id) if is_id(job_id) else None
-    return Entry(decode(Job, stored), stored.version) if stored else None
-
-
-def load_if_readable(services: Services, job_id: str) -> Entry | None:
-    try:
-        return load(services, job_id)
-    except Unreadable:
-        return None
+    return Entry(codec.decode(Job, stored), stored.version) if stored else None
 
 
 def require(services: Services, job_id: str) -> Entry:
@@ -82,14 +39,13 @@ def require(services: Services, job_id: str) -> Entry:
 
 
 def job_row(services: Services, job: Job, blob: bytes | None = None) -> Row:
-    return Row(
-        data=job.model_dump_json(exclude_none=True),
-        format=FORMAT,
-        scope=str(job.scope) if job.open else None,
+    closed = stage(job) == "closed"
+    expires_at = services.clock() + services.settings.retention if closed else None
+    return replace(
+        codec.encode(job, expires_at, blob=b"" if job.deleted else blob),
+        scope=None if closed else str(job.scope),
         tags=() if job.deleted else _tags(job),
         order=f"{round(job.created_at * 1e6):020d}-{job.id}",
-        expires_at=None if job.open else services.clock() + services.settings.retention,
-        blob=b"" if job.deleted else blob,
     )
 
 

@@ -3,18 +3,23 @@
 import copy
 import json
 import zlib
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from runbell.core.errors import TooLarge
 from runbell.core.job.request import Body
 from runbell.core.masking import secrets_in
-from runbell.handlers.records.job_records import Unreadable
+from runbell.handlers.records.codec import Unreadable
+from runbell.handlers.records.patches import differences, patch
 from runbell.handlers.services import Services
 from runbell.ports import MAX_BLOB_BYTES
 
+VERSION = 1
+"""The newest layout that this release reads. One with no version is in the first."""
+FORMAT_1_BYTES = 256 * 1024
+"""A larger request needs stored format 2, since release 0.1 could not read it again."""
 
-class Spec(NamedTuple):
+
+class StoredRequest(NamedTuple):
     document: str | None
     """None for a job that was started elsewhere."""
     bodies: list[Body]
@@ -26,7 +31,8 @@ class Spec(NamedTuple):
     def pack(self) -> bytes:
         """Fallbacks are kept as their differences from attempt 1, so that ten large bodies fit."""
         first, *others = self.bodies
-        whole = {"request": self.document, "body": first, "changes": [list(_diff(first, o)) for o in others]}
+        changes = [list(differences(first, other)) for other in others]
+        whole = {"version": VERSION, "request": self.document, "body": first, "changes": changes}
         packed = zlib.compress(json.dumps(whole, separators=(",", ":")).encode())
         if len(packed) > MAX_BLOB_BYTES:
             raise TooLarge(
@@ -35,36 +41,17 @@ class Spec(NamedTuple):
         return packed
 
 
-def load_spec(services: Services, job_id: str) -> Spec:
+def load_request(services: Services, job_id: str) -> StoredRequest:
     try:
         whole = json.loads(zlib.decompress(services.store.blob("jobs", job_id) or b""))
+        if whole.get("version", 1) > VERSION:
+            raise Unreadable(f"The stored request of job {job_id} is from a newer Runbell. Upgrade.")
         first = whole["body"]
-        return Spec(whole["request"], [first, *(_patch(first, changes) for changes in whole["changes"])])
-    except (zlib.error, ValueError, LookupError, TypeError):
+        others = (patch(copy.deepcopy(first), changes) for changes in whole["changes"])
+        return StoredRequest(whole["request"], [first, *others])
+    except (zlib.error, ValueError, LookupError, TypeError, AttributeError):
         raise Unreadable(f"The stored request of job {job_id} is damaged.") from None
 
 
-def _diff(old: Any, new: Any, path: tuple[Any, ...] = ()) -> Iterator[list[Any]]:
-    """[path] removes a key, and [path, value] sets one."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        yield from ([[*path, key]] for key in old if key not in new)
-        for key, value in new.items():
-            yield from _diff(old[key], value, (*path, key)) if key in old else [[[*path, key], value]]
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, value in enumerate(new):
-            yield from _diff(old[index], value, (*path, index))
-    elif old != new:
-        yield [list(path), new]
-
-
-def _patch(body: Body, changes: list[list[Any]]) -> Body:
-    result = copy.deepcopy(body)
-    for (*parents, last), *value in changes:
-        node = result
-        for step in parents:
-            node = node[step]
-        if value:
-            node[last] = value[0]
-        else:
-            del node[last]
-    return result
+def format_for(document: str | None) -> int:
+    return 2 if len((document or "").encode()) > FORMAT_1_BYTES else 1

@@ -1,6 +1,7 @@
 """Schedules: saving them, and running their slots from the ordinary tick."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
 from typing import Any
@@ -9,14 +10,15 @@ from runbell import formats
 from runbell.core import schedule as rules
 from runbell.core.errors import NotFound, UserError
 from runbell.core.ids import derived_id, digest, is_id
-from runbell.core.job.record import Job
 from runbell.core.job.view import rfc3339
 from runbell.core.model import Instant
-from runbell.core.schedule import Run, Schedule
+from runbell.core.problems import Problem
+from runbell.core.schedule import Schedule, SlotJob
 from runbell.handlers.jobs import submit
 from runbell.handlers.jobs.advance import MAX_RACES
-from runbell.handlers.jobs.refresh import refresh
-from runbell.handlers.records import job_records
+from runbell.handlers.jobs.refresh import look_and_advance
+from runbell.handlers.records import codec, job_records
+from runbell.handlers.records.stored_request import format_for
 from runbell.handlers.services import Services
 from runbell.ports import Stale, Unavailable
 
@@ -27,20 +29,21 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
     checked = formats.read_schedule(
         document, submit.context(services, name, datetime.fromtimestamp(now, UTC)), name
     )
-    table, request, mark = checked.timetable, checked.document.encode(), digest(checked.document)
+    table, request, request_digest = checked.timetable, checked.document.encode(), digest(checked.document)
     schedule = Schedule(
+        format=format_for(checked.document),
         timetable=table,
         nonce=services.new_token(),
-        request_digest=mark,
+        request_digest=request_digest,
         handled_until=now,
         expecting_since=now,
     )
     try:
-        services.store.create_if_absent("schedules", name, job_records.plain_row(schedule, blob=request))
+        services.store.create_if_absent("schedules", name, codec.encode(schedule, blob=request))
         new = True
     except Stale:
         schedule, new = (
-            _change(services, name, lambda old: rules.saved(old, table, mark, now), request),
+            _change(services, name, lambda old: rules.saved(old, schedule, now), request),
             False,
         )
     return view(services, schedule) | {"warnings": checked.warnings}, new
@@ -54,10 +57,8 @@ def show_all(services: Services) -> list[dict[str, Any]]:
     return services.side_by_side(lambda schedule: view(services, schedule), load_all(services), 8)
 
 
-def load_all(services: Services, problems: list[str] | None = None) -> list[Schedule]:
-    return [
-        schedule for schedule, _ in job_records.readable(Schedule, services.store.scan("schedules"), problems)
-    ]
+def load_all(services: Services, problems: list[Problem] | None = None) -> list[Schedule]:
+    return [schedule for schedule, _ in codec.readable(Schedule, services.store.scan("schedules"), problems)]
 
 
 def set_paused(services: Services, name: str, paused: bool) -> dict[str, Any]:
@@ -83,13 +84,16 @@ def has_work(schedule: Schedule, now: Instant) -> bool:
     return schedule.pending is not None or bool(schedule.outbox) or newly_late or schedule.slot_is_due(now)
 
 
-def run(services: Services, schedule: Schedule) -> None:
+def advance_schedule(services: Services, schedule: Schedule) -> None:
     """One tick's work: write the pending slot, submit under the slot's id, then clear it."""
     name = schedule.timetable.name
     try:
         if schedule.pending is None:
             # A run that ended moments ago must not cause a skip, so each gets a fresh look.
-            news = {run_id: refresh(services, run_id) for run_id in schedule.unfinished}
+            news = {
+                i: entry and look_and_advance(services, entry)
+                for i, entry in _runs(services, schedule.unfinished).items()
+            }
             schedule = _change(
                 services, name, lambda old: rules.ticked(rules.with_news(old, news), services.clock())
             )
@@ -103,7 +107,8 @@ def run(services: Services, schedule: Schedule) -> None:
 
 
 def view(services: Services, schedule: Schedule) -> dict[str, Any]:
-    schedule = rules.with_news(schedule, {run_id: _job(services, run_id) for run_id in schedule.unfinished})
+    runs = _runs(services, schedule.unfinished)
+    schedule = rules.with_news(schedule, {job_id: entry and entry.job for job_id, entry in runs.items()})
     table, last, skip, now = schedule.timetable, schedule.last_run, schedule.last_skip, services.clock()
     slots = [] if schedule.paused else islice(table.slots_after(now), 5)
     return table.model_dump(exclude={"notify"}) | {
@@ -121,9 +126,9 @@ def _run_slot(services: Services, schedule: Schedule, slot: Instant) -> None:
     try:
         _start(services, schedule, slot, job_id)
     except UserError as error:
-        reason, job = str(error), _job(services, job_id)
-        if job and job.schedule == name:  # It was started, and the request has been edited since.
-            _change(services, name, lambda old: rules.started(old, Run(slot=slot, job_id=job_id)))
+        reason, entry = str(error), job_records.load(services, job_id)
+        if entry and entry.job.schedule == name:  # It was started, and the request has been edited since.
+            _change(services, name, lambda old: rules.started(old, SlotJob(slot=slot, job_id=job_id)))
         else:
             _change(services, name, lambda old: rules.refused(old, slot, reason, services.clock()))
 
@@ -136,7 +141,7 @@ def _start(services: Services, schedule: Schedule, slot: Instant, job_id: str) -
     document = formats.with_id(formats.load_stored(request.decode(), name), job_id)
     where = submit.context(services, job_id, schedule.timetable.local(slot), name)
     accepted = submit.submit(services, document, where, schedule=name)
-    _change(services, name, lambda old: rules.started(old, Run(slot=slot, job_id=accepted.job.id)))
+    _change(services, name, lambda old: rules.started(old, SlotJob(slot=slot, job_id=accepted.job.id)))
     return accepted
 
 
@@ -145,7 +150,7 @@ def _load(services: Services, name: str) -> tuple[Schedule, object]:
     stored = services.store.get("schedules", name) if is_id(name) else None
     if stored is None:
         raise _missing(name)
-    return job_records.decode(Schedule, stored), stored.version
+    return codec.decode(Schedule, stored), stored.version
 
 
 def _change(
@@ -156,7 +161,7 @@ def _change(
         if (new := change(old)) == old:
             return old
         try:
-            row = job_records.plain_row(new, blob=request)
+            row = codec.encode(new, blob=request)
             services.store.replace_if_unchanged("schedules", name, row, version)
         except Stale:
             continue
@@ -168,9 +173,13 @@ def _without(schedule: Schedule, sent: tuple[str, ...]) -> Schedule:
     return schedule.model_copy(update={"outbox": tuple(data for data in schedule.outbox if data not in sent)})
 
 
-def _job(services: Services, job_id: str) -> Job | None:
-    entry = job_records.load_if_readable(services, job_id)
-    return entry and entry.job
+def _runs(services: Services, job_ids: Iterable[str]) -> dict[str, job_records.Entry | None]:
+    """A record that cannot be read is left out, so that its job goes on counting as unfinished."""
+    found = {}
+    for job_id in job_ids:
+        with suppress(codec.Unreadable):
+            found[job_id] = job_records.load(services, job_id)
+    return found
 
 
 def _missing(name: str) -> NotFound:

@@ -3,29 +3,30 @@
 import json
 from typing import NamedTuple
 
+from runbell.core.kinds import KINDS
 from runbell.core.model import Instant
-from runbell.core.tick_age import LATE_AFTER
+from runbell.core.problems import LATE_AFTER, Problem
 from runbell.handlers.health import status
 from runbell.handlers.services import Services, report
 from runbell.ports import Message, Unavailable
 
 SILENCE_CALLS = 15
-"""A minute's share of Cloud Logging's 60 for silence checks, over all of a project's scopes."""
+"""A minute's share of the log service's 60 for silence checks, over all of a project's scopes."""
 
 
-class Handout(NamedTuple):
+class FanOut(NamedTuple):
     kept: list[str]
     """The scopes that this tick must do itself."""
     since: dict[str, Instant]
     """For each scope that was handed out, when that began."""
-    problems: list[str]
+    problems: list[Problem]
 
 
 def silence_shares(scopes: list[str], now: Instant) -> dict[str, int]:
     """What does not divide evenly goes round, a minute at a time."""
     groups: dict[str, list[str]] = {}
     for scope in scopes:
-        if scope.startswith(("custom/", "tuning/")):
+        if (traits := KINDS.get(scope.partition("/")[0])) and traits.silence:
             groups.setdefault(scope.split("/")[1], []).append(scope)
     shares = dict.fromkeys(scopes, 0)
     for group in groups.values():
@@ -34,15 +35,14 @@ def silence_shares(scopes: list[str], now: Instant) -> dict[str, int]:
     return shares
 
 
-def hand_out(services: Services, shares: dict[str, int]) -> Handout:
+def fan_out_scopes(services: Services, shares: dict[str, int], before: dict[str, Instant]) -> FanOut:
     scopes, now = list(shares), services.clock()
     if (
         services.scale_out_at is None
         or len(scopes) < 2
         or services.store.count_open_jobs() <= services.scale_out_at
     ):
-        return Handout(scopes, {}, [])
-    before = status.read_status(services, status.TICK).handed_out
+        return FanOut(scopes, {}, [])
     since = {scope: before.get(scope, now) for scope in scopes}
     ticks = [
         Message(json.dumps({"scope": scope, "silence_calls": shares[scope]}).encode()) for scope in scopes
@@ -51,16 +51,17 @@ def hand_out(services: Services, shares: dict[str, int]) -> Handout:
         services.bus.publish("ticks", ticks)
     except Unavailable as error:
         report("handout.failed", error)
-        return Handout(scopes, {}, [])
+        return FanOut(scopes, {}, [])
 
     def neglected(scope: str) -> bool:
         if now - since[scope] <= LATE_AFTER:
             return False
-        return now - (status.read_status(services, status.scope_key(scope)).served_at or 0) > LATE_AFTER
+        return now - (status.load(services, status.scope_key(scope)).status.served_at or 0) > LATE_AFTER
 
     # A tick that only hands out would look good even if no instance ever finished what it was handed.
     kept = [scope for scope in scopes if neglected(scope)]
     problems = [
-        f"No instance finishes the ticks for {scope}, so the main tick does its work." for scope in kept
+        Problem("tick", f"No instance finishes the ticks for {scope}, so the main tick does its work.")
+        for scope in kept
     ]
-    return Handout(kept, since, problems)
+    return FanOut(kept, since, problems)

@@ -5,17 +5,17 @@ busy, so such a job rests as its stored text until something wakes it.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from runbell.core.job.record import Job
-from runbell.core.job.remote import Phase, Remote, Scope
+from runbell.core.job.remote import Remote, Scope
 from runbell.core.lifecycle import start_time
-from runbell.core.lifecycle.decisions import decide
-from runbell.core.lifecycle.observations import Seen
-from runbell.core.lifecycle.thresholds import quiet_since
+from runbell.core.lifecycle.launching import can_claim
+from runbell.core.lifecycle.stage import stage, wake_at
 from runbell.core.model import Instant
+from runbell.core.problems import Problem
 from runbell.handlers.jobs.metrics import Share, share_of
-from runbell.handlers.records import job_records
+from runbell.handlers.records import codec
 from runbell.handlers.records.job_records import Entry
 from runbell.handlers.services import Services
 from runbell.ports import Stored
@@ -31,20 +31,23 @@ class _Resting(NamedTuple):
 
 
 class OpenJobs:
-    def __init__(self, services: Services, scope: Scope, problems: list[str]) -> None:
+    def __init__(self, services: Services, scope: Scope, problems: list[Problem]) -> None:
         self.entries: dict[str, Entry] = {}
         """The jobs that are awake."""
         self.watched: set[str] = set()
         """The remote names of those that were started elsewhere."""
         self._clock = services.clock
         self._resting: dict[str, _Resting] = {}
-        for job, stored in job_records.readable(Job, services.store.open_jobs(str(scope)), problems):
+        for job, stored in codec.readable(Job, services.store.open_jobs(str(scope)), problems):
             if job.watched:
                 self.watched.add(job.attempts[0].remote_name or "")
             if resting := _rest(services, job, stored):
                 self._resting[job.id] = resting
             else:
                 self.entries[job.id] = Entry(job, stored.version)
+        self.ended_before = [job for job in self.awake() if job.terminal]
+        self.waiting_before = [job for job in self.awake() if can_claim(job)]
+        """These two are as the pass found them, so that no step repeats what an earlier one just tried."""
 
     def __len__(self) -> int:
         return len(self.entries) + len(self._resting)
@@ -61,7 +64,7 @@ class OpenJobs:
 
     def wake(self, job_id: str) -> Job:
         if resting := self._resting.pop(job_id, None):
-            self.entries[job_id] = Entry(job_records.decode(Job, resting.stored), resting.stored.version)
+            self.entries[job_id] = Entry(codec.decode(Job, resting.stored), resting.stored.version)
         return self.entries[job_id].job
 
     def wake_changed(self, listed: dict[str, Remote]) -> None:
@@ -76,17 +79,8 @@ class OpenJobs:
 
 
 def _rest(services: Services, job: Job, stored: Stored) -> _Resting | None:
-    """A job can rest if the lifecycle would do nothing on seeing it just as it was."""
     attempt, now = job.live, services.clock()
-    if attempt is None or attempt.remote_name is None or job.outbox or job.abandoned or quiet_since(job, now):
-        return None
-    try:
-        decision = decide(
-            job, Seen(Remote(attempt.remote_name, cast(Phase, attempt.state))), now, services.timing
-        )
-    except Exception:  # It fails again when its turn comes, and is reported there.
-        return None
-    if decision.job is not job or decision.action:
+    if stage(job) != "following" or wake_at(job) <= now or not (attempt and attempt.remote_name):
         return None
     return _Resting(
         stored,

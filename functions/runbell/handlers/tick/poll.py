@@ -3,23 +3,22 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import cast
 
 from runbell.core.job.record import Job
 from runbell.core.job.remote import Scope
-from runbell.core.job.request import Kind
 from runbell.core.model import Instant
+from runbell.core.problems import Problem
 from runbell.core.schedule import Schedule
 from runbell.core.watch import Watch
 from runbell.handlers.health import status
 from runbell.handlers.jobs import watches
 from runbell.handlers.jobs.refresh import look_and_advance
-from runbell.handlers.records import job_records
+from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.job_records import Entry
 from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services, report
-from runbell.handlers.tick.fan_out import hand_out, silence_shares
-from runbell.handlers.tick.scope_pass import ScopePass
+from runbell.handlers.tick.fan_out import fan_out_scopes, silence_shares
+from runbell.handlers.tick.steps import pass_over
 from runbell.ports import Unavailable
 
 TIME_BUDGET = 45.0
@@ -35,11 +34,12 @@ _Work = Callable[[], Counter[str]]
 def tick(services: Services) -> dict[str, int]:
     """Looks at everything. Raises Unavailable if the store does not work."""
     now = services.clock()
-    problems: list[str] = []
+    problems: list[Problem] = []
     watching = _watching(services, problems)
     shares = silence_shares(sorted({*services.store.open_scopes(), *watching}), now)
-    handout = hand_out(services, shares)
-    scopes, problems = handout.kept, problems + handout.problems
+    own = status.load(services, status.TICK)
+    fan_out = fan_out_scopes(services, shares, own.status.handed_out)
+    scopes, problems = fan_out.kept, problems + fan_out.problems
     work: dict[str, _Work] = {
         _work_on(scope): partial(_pass, services, scope, watching.get(scope, []), now, shares[scope])
         for scope in scopes
@@ -50,18 +50,19 @@ def tick(services: Services) -> dict[str, int]:
     results = services.side_by_side(lambda item: _guarded(services, *item), list(work.items()), MAX_AT_ONCE)
     failures = [result for result in results if isinstance(result, Exception)]
     problems += [
-        f"{what} could not be followed ({type(result).__name__})."
+        Problem("tick", f"{what} could not be followed ({type(result).__name__}).")
         for what, result in zip(work, results, strict=True)
         if isinstance(result, Exception)
     ]
     if scopes and all(isinstance(result, Unavailable) for result in results[: len(scopes)]):
-        raise Unavailable(problems[-1])
-    status.write_status(services, status.TICK, problems, status.Status(handed_out=handout.since))
+        raise Unavailable(problems[-1].message)
+    own.status.handed_out = fan_out.since
+    status.save(services, own, problems)
     try:
         services.heartbeat()
     except Unavailable as error:
         report("heartbeat.failed", error)
-    counts = Counter(scopes=len(shares), handed_out=len(handout.since), errors=len(failures))
+    counts = Counter(scopes=len(shares), handed_out=len(fan_out.since), errors=len(failures))
     return _shown(sum((result for result in results if isinstance(result, Counter)), counts))
 
 
@@ -82,7 +83,7 @@ def poll_job(services: Services, job_id: str) -> dict[str, int]:
 def poll_remote(services: Services, remote_id: str) -> dict[str, int]:
     """Follows a log sink's hint. Most are about jobs that are not ours, and cost one read."""
     found = services.store.tagged_jobs(job_records.remote_tag(remote_id), before=None, limit=5)
-    entries = [Entry(job, stored.version) for job, stored in job_records.readable(Job, found)]
+    entries = [Entry(job, stored.version) for job, stored in codec.readable(Job, found)]
     now = services.clock()
     return _poll_entries(
         services, [e for e in entries if services.hints.take(e.job.scope.location, now, HINTS)]
@@ -94,7 +95,7 @@ def _poll_entries(services: Services, entries: list[Entry]) -> dict[str, int]:
     return _shown(Counter(jobs=len(entries), changed=changed))
 
 
-def _watching(services: Services, problems: list[str] | None = None) -> dict[str, list[Watch]]:
+def _watching(services: Services, problems: list[Problem] | None = None) -> dict[str, list[Watch]]:
     return {
         str(scope): found for scope, found in watches.standing(watches.load_all(services, problems)).items()
     }
@@ -113,14 +114,13 @@ def _pass(
     *,
     handed_out: bool = False,
 ) -> Counter[str]:
-    kind, project, location = name.split("/")
-    scope = Scope(cast(Kind, kind), project, location)
-    return ScopePass(services, scope, watching, began + TIME_BUDGET, silence_calls).run(handed_out=handed_out)
+    scope = Scope(*name.split("/"))
+    return pass_over(services, scope, watching, began + TIME_BUDGET, silence_calls, handed_out=handed_out)
 
 
 def _run_schedule(services: Services, schedule: Schedule) -> Counter[str]:
     if schedules.has_work(schedule, services.clock()):
-        schedules.run(services, schedule)
+        schedules.advance_schedule(services, schedule)
     return Counter()
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runbell.core.job.record import Job
-from runbell.handlers.health.status import health
+from runbell.handlers.health.report import health
 from runbell.handlers.jobs import controls
 from runbell.handlers.records import job_records
 from runbell.handlers.schedules import schedules
@@ -31,7 +31,7 @@ class Overview:
     counts: dict[str | None, int]
     """By state, among the jobs with the filters' name and label."""
     attention: list[Job]
-    controls: list[Job]
+    jobs: list[Job]
     next_page_token: str | None
     schedules: list[dict[str, Any]]
     schedule_count: int

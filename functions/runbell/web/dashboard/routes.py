@@ -12,12 +12,12 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from runbell.core.duration import format_duration
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import digest
-from runbell.core.job.attention import troubles
 from runbell.core.job.record import State
 from runbell.core.job.view import rfc3339, view
+from runbell.core.lifecycle.attention import troubles
 from runbell.core.lifecycle.change import WARNING_NOTE
 from runbell.core.text import printable
-from runbell.handlers.health.status import health
+from runbell.handlers.health.report import health
 from runbell.handlers.jobs.metrics import read_metrics
 from runbell.handlers.records import job_records
 from runbell.handlers.services import Services, report
@@ -64,16 +64,16 @@ def dashboard_routes(services: Services) -> Blueprint:
     def job_page(job_id: str) -> Response:
         job = job_records.require(services, job_id).job
         try:
-            curves = read_metrics(services, job.id)["metrics"] if job.metrics else {}
+            curves = read_metrics(services, job.id)["metrics"] if job.results.metrics else {}
         except Unavailable as error:  # Why the job ended matters more than its charts.
             report("curves.unread", error, job=job.id)
             curves = None
         return page(
             "job.html",
             job=job,
-            links=view(job)["links"],
+            links=view(job, services.rules)["links"],
             health=None if job.terminal else health(services),
-            lanes=timeline.lanes(job, services.clock()),
+            lanes=timeline.lanes(job, services.clock(), services.rules.dialect(job)),
             charts=None if curves is None else charts.draw(curves),
             link=functools.partial(_link, Filters()),
         )

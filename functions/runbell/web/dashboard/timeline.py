@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from runbell.core.job.record import Attempt, Job
 from runbell.core.job.request import Placement
-from runbell.core.job.view import console_link
 from runbell.core.model import Instant, Seconds
+from runbell.core.rules import Dialect
 
 _THINNEST = 0.5
 
@@ -32,7 +32,7 @@ def run_time(job: Job, now: Instant) -> Seconds | None:
     return sum(_ran(attempt, now) for attempt in started) if started else None
 
 
-def lanes(job: Job, now: Instant) -> list[Lane]:
+def lanes(job: Job, now: Instant, dialect: Dialect) -> list[Lane]:
     life = max((job.ended_at or now) - job.created_at, 0.001)
 
     def bar(phase: str, start: Instant, seconds: Seconds) -> Bar:
@@ -48,7 +48,7 @@ def lanes(job: Job, now: Instant) -> list[Lane]:
             bars.append(bar("ran", attempt.started_at, _ran(attempt, now)))
         placement = job.placement_of(attempt.number)
         hours = placement.accelerators * _ran(attempt, now) / 3600
-        return Lane(attempt, placement, console_link(job, attempt), bars, hours)
+        return Lane(attempt, placement, dialect.links(job, attempt).get("console"), bars, hours)
 
     return [lane(attempt) for attempt in job.attempts]
 

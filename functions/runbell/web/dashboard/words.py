@@ -15,11 +15,13 @@ _TROUBLES = {
     "silence": "Went silent",
     "unreachable": "Out of sight",
     "cancel": "Not ending",
+    "metric": "Cannot stop early",
     "retrying": "Being retried",
 }
 _CAUSES = {
     "user_code": "The job's own code failed",
     "out_of_memory": "It ran out of memory",
+    "out_of_disk": "Its disk filled up",
     "stockout": "The region had no machine free",
     "preempted": "Its Spot machine was taken back",
     "quota": "It was short of quota",
@@ -50,8 +52,8 @@ def trouble(code: str) -> str:
 
 
 def headline(job: Job) -> str:
-    if job.cause:
-        return _CAUSES.get(job.cause, job.cause)
+    if job.outcome.cause:
+        return _CAUSES.get(job.outcome.cause, job.outcome.cause)
     return f"{state(job.state)} in {job.placement.location}"
 
 
@@ -66,7 +68,7 @@ def hardware(accelerator: str | None, machine: str | None) -> str:
 def main_metrics(job: Job) -> list[tuple[str, float | str]]:
     """The two that a table has room for."""
     rule = job.policy.early_stopping
-    return by_interest(job.metrics, rule and rule.metric)[:2]
+    return by_interest(job.results.metrics, rule and rule.metric)[:2]
 
 
 def relative(moment: Instant, now: Instant) -> str:

@@ -216,4 +216,4 @@ def test_a_stale_sight_with_no_error_text_does_not_decide_the_cause(rig):
     early = rig.services.backends["custom"].get(entry.job.scope, name)
     assert (early.phase, early.error) == ("failed", "")
     rig.clock.now += 200  # The process that fetched it has stalled.
-    assert advance(rig.services, entry, Seen(early)).job.cause == "preempted"
+    assert advance(rig.services, entry, Seen(early)).job.outcome.cause == "preempted"

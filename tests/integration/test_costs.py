@@ -10,7 +10,6 @@ from benchmarks.counting import CountingStore
 from benchmarks.seeding import seed
 from runbell.emulator import Outcome
 from runbell.handlers.tick.fan_out import SILENCE_CALLS, silence_shares
-from runbell.wiring import SCALE_OUT_AT
 from tests.support.event_files import log, records
 
 
@@ -39,14 +38,14 @@ def finish(rig, names):
 
 
 def test_an_idle_tick_costs_almost_nothing(rig):
-    assert spend(rig) == Counter(reads=3, writes=1)
+    assert spend(rig) == Counter(reads=4, writes=1)
 
 
 def test_unchanged_jobs_cost_one_read_each_and_a_call_a_hundred_whatever_has_finished(rig):
     start(rig, 1000)
-    assert spend(rig) == Counter(list=10, reads=1006, writes=1)
+    assert spend(rig) == Counter(list=10, reads=1007, writes=1)
     start(rig, 1500, "succeeded", prefix="old")
-    assert spend(rig) == Counter(list=10, reads=1006, writes=1)
+    assert spend(rig) == Counter(list=10, reads=1007, writes=1)
 
 
 def test_a_wave_of_endings_and_their_hints_stays_within_the_quota(rig):
@@ -150,8 +149,3 @@ def test_a_tick_that_cannot_hand_out_does_the_work(rig, large):
 def test_a_made_up_scope_reaches_no_backend(rig):
     tick = json.dumps({"scope": "custom/acme-ml/us-east4", "silence_calls": 1}).encode()
     assert rig.push(tick, target="poll").json["jobs"] == rig.emulator.calls.total() == 0
-
-
-def test_two_processes_share_the_scopes_on_googles_emulators(google, google_project):
-    [(_, figure, _, both_worked)] = measures.scale_out(google, each=SCALE_OUT_AT // 4 + 1)
-    assert both_worked, figure

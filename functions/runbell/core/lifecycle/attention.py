@@ -1,0 +1,59 @@
+"""Why an unfinished job needs a look.
+
+The record alone decides, with no clock, so that what is stored beside it stays true until the next write.
+"""
+
+from typing import NamedTuple
+
+from runbell.core.job.record import Attempt, Job
+from runbell.core.lifecycle.change import WARNING_NOTE
+from runbell.core.lifecycle.following import UNREACHABLE_QUIET
+from runbell.core.lifecycle.thresholds import CLOCKS, counting_from
+from runbell.core.model import Instant
+
+
+class Trouble(NamedTuple):
+    code: str
+    """`retrying`, or a warning's code."""
+    message: str
+    at: Instant
+
+
+def troubles(job: Job) -> list[Trouble]:
+    if job.terminal:
+        return []
+    found, since, warned_at = [], job.sight.lost_since, job.sight.warned_at
+    # One failed look is no trouble, unless it follows an outage too closely to get a warning of its own.
+    if since is not None and warned_at is not None and since - warned_at < UNREACHABLE_QUIET:
+        found.append(_warning(job, "unreachable", since)._replace(at=since))
+    if job.state == "retrying":
+        ended = max((attempt.ended_at or 0 for attempt in job.attempts), default=0)
+        found.append(
+            Trouble("retrying", job.outcome.message or "An attempt failed.", ended or job.created_at)
+        )
+    if attempt := job.live:
+        warnings = (_warning(job, name, attempt.created_at) for name in attempt.warned)
+        found += [each for each in warnings if _still_stands(job, attempt, each)]
+    return [each._replace(code="queue") if each.code == "deferred" else each for each in found]
+
+
+def _warning(job: Job, name: str, otherwise_at: Instant) -> Trouble:
+    """The latest of this name. The history's cap may have dropped it."""
+    note = next((note for note in reversed(job.journal.history) if note.warning == name), None)
+    if note is not None:
+        return Trouble(name, (note.note or "").removeprefix(WARNING_NOTE), note.time)
+    if name not in CLOCKS:
+        return Trouble(name, "", otherwise_at)
+    due = (counting_from(job, name) or 0) + (getattr(job.policy.warn, name) or 0)
+    return Trouble(name, f"Past warn.{name}.", due)
+
+
+def _still_stands(job: Job, attempt: Attempt, warning: Trouble) -> bool:
+    if warning.code in CLOCKS:
+        # It is over once its clock stops or starts again, or its threshold is raised past it.
+        since, threshold = counting_from(job, warning.code), getattr(job.policy.warn, warning.code)
+        return since is not None and threshold is not None and warning.at >= since + threshold
+    if warning.code == "metric":
+        rule = job.policy.early_stopping
+        return rule is not None and rule.metric not in job.results.metrics
+    return warning.code != "deferred" or attempt.remote_name is None

@@ -1,0 +1,116 @@
+"""While a remote job is live: its state, its clocks, its metrics, and losing sight of it."""
+
+from runbell.core.duration import format_duration
+from runbell.core.job import event
+from runbell.core.job.record import Attempt, Ending, Outcome, State
+from runbell.core.job.remote import Remote
+from runbell.core.lifecycle import observations as o
+from runbell.core.lifecycle import start_time
+from runbell.core.lifecycle.change import Change
+from runbell.core.lifecycle.ending import ask_to_end, end_attempt, intended, warn_if_not_ending
+from runbell.core.lifecycle.thresholds import CLOCKS, counting_from
+from runbell.core.model import Instant
+from runbell.core.text import one_line
+
+UNREACHABLE_QUIET = 3600.0
+"""A backend that comes and goes gets one warning in this long."""
+
+_REPORTED: dict[str, State] = {
+    "queued": "queued",
+    "running": "running",
+    "paused": "paused",
+    "cancelling": "cancelling",
+}
+
+
+def follow(change: Change, attempt: Attempt, remote: Remote) -> None:
+    job, timing = change.job, change.timing
+    outdated = remote.updated_at is not None and remote.updated_at < (attempt.remote_updated_at or 0)
+    if outdated or attempt.end_seen_at is not None:
+        return
+    # A state that we do not know changes nothing, beyond showing that the job exists.
+    state = _REPORTED.get(remote.phase) or ("queued" if attempt.state == "accepted" else attempt.state)
+    attempt.started_at = start_time.while_live(job, attempt, remote, change.now, timing.tick)
+    if state == "queued" and attempt.started_at is None:
+        # The next change to this time is the best sign of when the job began to run.
+        attempt.remote_updated_at = remote.updated_at or attempt.remote_updated_at
+    if state != attempt.state:
+        if state == "running":
+            attempt.heard_at = change.now if attempt.heard_at else attempt.started_at
+        attempt.state, attempt.remote_updated_at = state, remote.updated_at
+    if intended(job):
+        if state != "cancelling":
+            # Wait longer here, so that a failing cancel warns first, with its reason.
+            warn_if_not_ending(change, 2 * timing.settle + timing.tick, "The backend ignores it.")
+        return
+    if state != job.state:
+        job.outcome = Outcome()
+        change.enter(state)
+    if remote.phase == "queued":
+        check_clock(change, "queue")
+    if state != "cancelling":
+        check_clock(change, "run")
+
+
+def check_clock(change: Change, clock: str, at: Instant | None = None) -> None:
+    """Warns past `warn`, and asks for the end past `limits`."""
+    job = change.job
+    since = counting_from(job, clock)
+    if since is None or intended(job):
+        return
+    elapsed, (cause, words) = (at or change.now) - since, CLOCKS[clock]
+    warn, limit = getattr(job.policy.warn, clock), getattr(job.policy.limits, clock)
+    so_far = words.format(format_duration(elapsed))
+    if warn is not None and elapsed >= warn:
+        change.warn_once(clock, f"{so_far} so far (warn.{clock} is {format_duration(warn)}).")
+    if limit is not None and elapsed >= limit:
+        message = f"{so_far}, past limits.{clock} of {format_duration(limit)}."
+        ask_to_end(change, Ending(state="failed", cause=cause, message=message))
+
+
+def heard(change: Change, news: o.Heard) -> None:
+    attempt = change.job.live
+    if change.job.state == "running" and attempt and attempt.remote_name == news.remote_name:
+        # The job sets its lines' times, so a time in the future counts as now.
+        line_at = min(news.line_at or 0, news.read_at)
+        attempt.heard_at = max(attempt.heard_at or attempt.created_at, line_at)
+        check_clock(change, "silence", news.read_at)
+
+
+def measured(change: Change, news: o.Measured) -> None:
+    attempt, results = change.job.live, change.job.results
+    if attempt is None or attempt.number != news.attempt or news.rule != change.job.policy.early_stopping:
+        return
+    results.files_digest = news.files_digest
+    if news.latest and (news.latest, news.step) != (results.metrics, results.step):
+        results.metrics, results.step = news.latest, news.step
+        change.emit(event.METRICS, step=news.step)
+    if news.warning:
+        change.warn_once("metric", news.warning)
+    if news.verdict:
+        ask_to_end(change, news.verdict)
+
+
+def missing(change: Change, remote_name: str) -> None:
+    attempt = change.job.live
+    if attempt is None or attempt.remote_name != remote_name:
+        return
+    change.job.sight.lost_since = None
+    attempt.missing_since = attempt.missing_since or change.now
+    if change.now - attempt.missing_since > change.timing.settle:
+        message = f"The backend no longer has {remote_name}. It was deleted before its ending was seen."
+        vanished = Ending(state="failed", cause="vanished", message=one_line(message))
+        end_attempt(change, intended(change.job) or vanished)
+
+
+def unreachable(change: Change, reason: str) -> None:
+    sight, now = change.job.sight, change.now
+    since = sight.lost_since = sight.lost_since or now
+    unwarned = sight.warned_at is None or (
+        sight.warned_at < since and now - sight.warned_at >= UNREACHABLE_QUIET
+    )
+    if unwarned and now - since >= change.timing.settle:
+        sight.warned_at, span = now, format_duration(now - since)
+        change.warn(
+            "unreachable", f"The job has been out of sight for {span}, and is left as it is. {reason}"
+        )

@@ -1,0 +1,33 @@
+"""What the pure rules are told about the deployment that they run in."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from runbell.core.diagnosis.account import Account
+from runbell.core.job.record import Attempt, Job
+from runbell.core.job.remote import Remote
+from runbell.core.model import Seconds
+
+
+class Timing(NamedTuple):
+    call_timeout: Seconds = 30.0
+    settle: Seconds = 120.0
+    tick: Seconds = 60.0
+
+
+class Dialect(Protocol):
+    """What only a backend's adapter knows. Both are pure."""
+
+    def links(self, job: Job, attempt: Attempt) -> dict[str, str]:
+        """Those that it has of `console`, `logs` and `tensorboard`."""
+
+    def read_error(self, remote: Remote) -> Account: ...
+
+
+class Rules(NamedTuple):
+    timing: Timing
+    dialects: Mapping[str, Dialect]
+    """By backend."""
+
+    def dialect(self, job: Job) -> Dialect:
+        return self.dialects[job.traits.backend]
