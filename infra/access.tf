@@ -59,6 +59,10 @@ resource "google_project_iam_custom_role" "jobs" {
       ) : "aiplatform.${pair[0]}.${pair[1]}"
     ],
     [
+      for pair in setproduct(["tuningJobs"], ["get", "list", "cancel"]) :
+      "aiplatform.${pair[0]}.${pair[1]}"
+    ],
+    [
       "aiplatform.contexts.addContextChildren",
       "aiplatform.contexts.create",
       "aiplatform.contexts.get",

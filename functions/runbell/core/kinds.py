@@ -37,6 +37,7 @@ KINDS = {
     "tuning": Traits("vertex", "output", silence=True, stamps_start_early=True),
     "batch": Traits("vertex"),
     "pipeline": Traits("vertex", "states"),
+    "model_tuning": Traits("vertex", watched="when named", format=2),
     "submarine": Traits(
         "submarine",
         "output",

@@ -78,6 +78,8 @@ class VertexLists:
     def _accepted_pages(self, scope: Scope, query: Query) -> Iterator[_Page]:
         masks = (False,) if query.whole else (True, False)
         steps = [(filters, masked) for filters in (*query.filters, [""]) for masked in masks]
+        if not VERTEX_KINDS[scope.kind].takes_filters:
+            steps = steps[-1:]
         known = self._fallbacks.get(scope, {}).get(query.purpose)
         first = known.step if known and self._clock() < known.until else 0
         refusals: list[Rejected] = []

@@ -62,7 +62,7 @@ class Job:
 
     @property
     def display_name(self) -> str:
-        return str(self.body.get("displayName", ""))
+        return str(self.body.get(self.kind.name_field, ""))
 
     @property
     def labels(self) -> dict[str, str]:

@@ -35,6 +35,7 @@ class Kind:
     coarse: bool = False  # It has no EXPIRED or PARTIALLY_SUCCEEDED, and fails in their place.
     id_parameter: str | None = None  # Set if the caller may choose the id. It then needs no display name.
     list_parameters: frozenset[str] = frozenset()
+    name_field: str = "displayName"
 
     @property
     def fields(self) -> frozenset[str]:
@@ -58,7 +59,7 @@ class Kind:
             body = wire.replace_at(body, path, partial(enum.name, field=path))
         for path in self.int64_paths:
             body = wire.replace_at(body, path, partial(_int64, field=path))
-        validation.check_job(body, needs_name=self.id_parameter is None)
+        validation.check_job(body, needs_name=self.id_parameter is None and self.name_field == "displayName")
         self.check(body)
         return body | {key: copy.deepcopy(body[key]) for key in self.user_maps & body.keys()}
 
@@ -194,6 +195,17 @@ PIPELINE = Kind(
     list_parameters=frozenset({"orderBy"}),
 )
 
+MODEL_TUNING = Kind(
+    collection="tuningJobs",
+    title="TuningJob",
+    own_fields=frozenset({"tunedModelDisplayName", "baseModel", "supervisedTuningSpec", "description"}),
+    check=lambda body: None,
+    filter_fields=lambda name: None,  # Google documents none.
+    enum_paths={"state": enums.JOB_STATE},
+    log_resource=None,
+    name_field="tunedModelDisplayName",
+)
+
 # Submarine has routes and checks of its own. It shares the timelines, scripts and log lines.
 SUBMARINE = Kind(
     collection="experiments",
@@ -207,5 +219,11 @@ SUBMARINE = Kind(
     coarse=True,
 )
 
-VERTEX_KINDS = {"custom": CUSTOM, "tuning": TUNING, "batch": BATCH, "pipeline": PIPELINE}
+VERTEX_KINDS = {
+    "custom": CUSTOM,
+    "tuning": TUNING,
+    "batch": BATCH,
+    "pipeline": PIPELINE,
+    "model_tuning": MODEL_TUNING,
+}
 KINDS = {kind.collection: kind for kind in [*VERTEX_KINDS.values(), SUBMARINE]}

@@ -41,6 +41,9 @@ class VertexKind(NamedTuple):
     takes_id: bool = False
     in_global: bool = False
     listed_by_update: bool = False
+    takes_filters: bool = True
+    """If not, its list takes no read mask either."""
+    name_key: str = "displayName"
 
 
 VERTEX_KINDS = {
@@ -68,6 +71,14 @@ VERTEX_KINDS = {
         ("aiplatform.googleapis.com/PipelineJob", "pipeline_job_id"),
         outputs=(("runtimeConfig", "gcsOutputDirectory"),),
         takes_id=True,
+    ),
+    "model_tuning": VertexKind(
+        "tuningJobs",
+        "tuning_job",
+        "vertex-ai/generative/language/locations/{location}/tuning/tuningJob/{id}",
+        "GenAiTuningServiceClient",
+        takes_filters=False,
+        name_key="tunedModelDisplayName",
     ),
 }
 KIND_OF_COLLECTION = {kind.collection: name for name, kind in VERTEX_KINDS.items()}

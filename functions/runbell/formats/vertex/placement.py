@@ -33,8 +33,8 @@ def placement_of(kind: Kind, location: str, body: Body) -> Placement:
     )
 
 
-def display_name_of(body: Body) -> str:
-    return text(body.get("displayName")) or ""
+def display_name_of(kind: Kind, body: Body) -> str:
+    return text(body.get(VERTEX_KINDS[kind].name_key)) or ""
 
 
 def tensorboard_of(body: Body) -> str | None:

@@ -141,7 +141,7 @@ def _follow(
 ) -> bool:
     body, created_at = remote.body or {}, remote.created_at or services.clock()
     defaults = [name for name, channel in services.settings.channels.items() if channel.default]
-    name = formats.display_name_of(body)
+    name = formats.display_name_of(scope.kind, body)
     job = Job(
         format=KINDS[scope.kind].format,
         id=record_id(remote.name),
