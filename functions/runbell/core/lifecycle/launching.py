@@ -33,7 +33,8 @@ def wait(change: Change) -> None:
 def experiment_opened(change: Change, news: o.ExperimentOpened) -> None:
     job, run = change.job, change.job.experiment_run
     if job.terminal:
-        if news.names:  # A cancel overtook the opening, and may have found no run to close.
+        # A cancel overtook the opening, and may have found no run to close.
+        if news.names and job.experiment:
             follow_ups.owe(job, "experiment")
     elif not run.tried:
         run.tried, run.names = True, news.names
