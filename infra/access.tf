@@ -59,7 +59,7 @@ resource "google_project_iam_custom_role" "jobs" {
       ) : "aiplatform.${pair[0]}.${pair[1]}"
     ],
     [
-      for pair in setproduct(["tuningJobs"], ["get", "list", "cancel"]) :
+      for pair in setproduct(["trainingPipelines", "tuningJobs"], ["get", "list", "cancel"]) :
       "aiplatform.${pair[0]}.${pair[1]}"
     ],
     [

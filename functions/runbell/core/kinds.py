@@ -24,6 +24,8 @@ class Traits(NamedTuple):
     """The backend says why it failed, though that text can come a minute after the failure."""
     stamps_start_early: bool = False
     """The backend gives it a start time while it still waits."""
+    wraps: str | None = None
+    """It may run its program as a job of this kind, which then gets no alerts of its own."""
     default_timeout: float | None = None
     format: int = 1
     """The oldest stored format that knows it."""
@@ -37,6 +39,9 @@ KINDS = {
     "tuning": Traits("vertex", "output", silence=True, stamps_start_early=True),
     "batch": Traits("vertex"),
     "pipeline": Traits("vertex", "states"),
+    "training_pipeline": Traits(
+        "vertex", watched="when named", stamps_start_early=True, wraps="custom", format=2
+    ),
     "model_tuning": Traits("vertex", watched="when named", format=2),
     "submarine": Traits(
         "submarine",

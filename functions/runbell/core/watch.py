@@ -27,6 +27,8 @@ class Watch(Record):
         return [Scope(kind, self.project, self.location) for kind in self.kinds or usual]
 
     def matches(self, remote: Remote) -> bool:
+        if self.remote_name:
+            return remote_id(remote.name) == remote_id(self.remote_name)
         over_before = remote.ended and (remote.ended_at or remote.updated_at or 0) < self.created_at
         return not over_before and all(remote.labels.get(key) == value for key, value in self.labels.items())
 

@@ -47,13 +47,13 @@ class VertexBackend:
         if kind.takes_id:
             request[f"{kind.noun}_id"] = _chosen_id(marks.token)
         try:
-            return _remote(self._call(scope, "create", request))
+            return _remote(scope, self._call(scope, "create", request))
         except Rejected as error:
             raise create_failure(error, body) from None
 
     def get(self, scope: Scope, name: str) -> Remote | None:
         try:
-            return _remote(self._call(scope, "get", {"name": name}))
+            return _remote(scope, self._call(scope, "get", {"name": name}))
         except Rejected as error:
             if error.status == 404:
                 return None
@@ -104,7 +104,9 @@ class VertexBackend:
             return not remote.ended and (everyones or remote.deployment == self._deployment)
 
         filters = [[best], by_state, *([term] for term in ours)]
-        return self._lists.jobs(scope, Query(f"unfinished {everyones=}", filters, wanted, whole=False))
+        return self._lists.jobs(
+            scope, Query(f"unfinished {everyones=}", filters, wanted, whole=bool(kind.inner_job))
+        )
 
     def finished(
         self, scope: Scope, since: Instant, *, until: Instant | None = None, everyones: bool = False
@@ -154,8 +156,8 @@ def _chosen_id(token: str) -> str:
     return f"runbell-{token}"
 
 
-def _remote(job: Any) -> Remote:
-    remote = read_whole(type(job).pb(job))
+def _remote(scope: Scope, job: Any) -> Remote:
+    remote = read_whole(scope.kind, type(job).pb(job))
     if not remote.name:
         raise Unavailable("Vertex AI's answer held no job.")
     return remote

@@ -67,7 +67,7 @@ class VertexLists:
             for job, remote in page:
                 if remote.name not in given and query.wanted(remote):
                     given.add(remote.name)
-                    yield read_whole(job) if query.whole else remote
+                    yield read_whole(scope.kind, job) if query.whole else remote
             spare += len(given) - before <= len(page) / 2
             if more and (spare >= SPARE_PAGES or (spare > 1 and self._clock() - started > SPARE_SECONDS)):
                 raise ListCutShort(

@@ -8,7 +8,10 @@ from google.protobuf import json_format
 from runbell.adapters.vertex.trials import best_trial
 from runbell.core.job.remote import FailedTask, Phase, Remote
 from runbell.core.job.request import DEPLOYMENT_LABEL, TOKEN_LABEL
+from runbell.core.kinds import KINDS, Kind
 from runbell.core.model import Instant
+from runbell.formats.loose_json import at, text
+from runbell.formats.vertex.kinds import VERTEX_KINDS
 
 BRIEF = ("name", "state", "labels", "create_time", "start_time", "update_time")
 """The fields that are read of a job that is not wanted whole."""
@@ -46,12 +49,14 @@ def read_brief(job: Any) -> Remote:
     )
 
 
-def read_whole(job: Any) -> Remote:
+def read_whole(kind: Kind, job: Any) -> Remote:
     remote = read_brief(job)
     remote.ended_at = _instant(job.end_time)
     remote.error, remote.error_code = job.error.message, job.error.code
     remote.body = json_format.MessageToDict(job)
     remote.best_trial = best_trial(remote.body)
+    if (wraps := KINDS[kind].wraps) and (inner := text(at(remote.body, *VERTEX_KINDS[kind].inner_job))):
+        remote.inner_job = wraps, inner
     if remote.phase == "failed" and "jobDetail" in remote.body:
         _add_failed_task(remote, job)
     return remote

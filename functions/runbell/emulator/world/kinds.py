@@ -195,6 +195,21 @@ PIPELINE = Kind(
     list_parameters=frozenset({"orderBy"}),
 )
 
+TRAINING_PIPELINE = Kind(
+    collection="trainingPipelines",
+    title="TrainingPipeline",
+    own_fields=frozenset(
+        {"trainingTaskDefinition", "trainingTaskInputs", "modelToUpload", "inputDataConfig"}
+    ),
+    check=lambda body: None,
+    filter_fields=lambda name: _PIPELINE_FILTER[name] if name == "state" else job_filter_field(name),
+    enum_paths={"state": enums.PIPELINE_STATE},
+    output_fields=frozenset({"trainingTaskMetadata"}),
+    log_resource=None,
+    state_prefix="PIPELINE_STATE_",
+    coarse=True,
+)
+
 MODEL_TUNING = Kind(
     collection="tuningJobs",
     title="TuningJob",
@@ -224,6 +239,7 @@ VERTEX_KINDS = {
     "tuning": TUNING,
     "batch": BATCH,
     "pipeline": PIPELINE,
+    "training_pipeline": TRAINING_PIPELINE,
     "model_tuning": MODEL_TUNING,
 }
 KINDS = {kind.collection: kind for kind in [*VERTEX_KINDS.values(), SUBMARINE]}

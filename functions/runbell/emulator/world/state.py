@@ -12,7 +12,7 @@ from runbell.emulator.world import endings, enums, local_jobs, outcomes, tasks
 from runbell.emulator.world.database import Database, Line
 from runbell.emulator.world.index import Index
 from runbell.emulator.world.job import Job, Step, parent
-from runbell.emulator.world.kinds import KINDS, PIPELINE, Kind
+from runbell.emulator.world.kinds import CUSTOM, KINDS, PIPELINE, Kind
 
 _LOCAL_STATES = {"succeeded": enums.SUCCEEDED, "cancelled": enums.CANCELLED}
 
@@ -69,8 +69,17 @@ class World:
         job.chosen_id = chosen_id
         if job.parent in self.named.get(job.public_id, {}):
             raise ApiError(409, f"The {kind.title} {job.name} already exists.")
-        script = next((script for script in reversed(self._scripts) if script.take(job)), None)
-        if script:
+        if "workerPoolSpecs" in (inputs := job.body.get("trainingTaskInputs", {})):
+            # A training pipeline goes as its backing job does.
+            inner = self.create(
+                CUSTOM,
+                project,
+                location,
+                {"displayName": f"{job.display_name}-custom-job", "jobSpec": inputs},
+            )
+            job.sequence, job.steps = self._sequence + 1, list(inner.steps)
+            job.body["trainingTaskMetadata"] = {"backingCustomJob": inner.name}
+        elif script := next((script for script in reversed(self._scripts) if script.take(job)), None):
             outcomes.plan(job, script.outcome)
         elif local_jobs.is_local(job) and "EMULATOR_OUTCOME" not in outcomes.own_env(job):
             queued = outcomes.own_seconds(job, "EMULATOR_QUEUED", 0)
@@ -88,6 +97,8 @@ class World:
         if job.state in enums.TERMINAL:
             text = f'The {job.kind.title} "{job.name}" is in state "{job.state}" and cannot be canceled.'
             raise ApiError(400, text, "FAILED_PRECONDITION")
+        if backing := job.body.get("trainingTaskMetadata", {}).get("backingCustomJob"):
+            self.cancel(self.find(backing))
         if job.id in self._runs:
             self._runs[job.id].cancel()
         if job.state != enums.CANCELLING:

@@ -38,6 +38,8 @@ class VertexKind(NamedTuple):
     """Where its CustomJobSpec is, if it has one."""
     outputs: tuple[Path, ...] = ()
     """Where it names its output, if not in that spec."""
+    inner_job: Path = ()
+    """Where it names the job that it wraps. It is then always listed whole."""
     takes_id: bool = False
     in_global: bool = False
     listed_by_update: bool = False
@@ -71,6 +73,15 @@ VERTEX_KINDS = {
         ("aiplatform.googleapis.com/PipelineJob", "pipeline_job_id"),
         outputs=(("runtimeConfig", "gcsOutputDirectory"),),
         takes_id=True,
+    ),
+    "training_pipeline": VertexKind(
+        "trainingPipelines",
+        "training_pipeline",
+        _TRAINING_PAGE,
+        "PipelineServiceClient",
+        _PIPELINE_STATES,
+        spec=("trainingTaskInputs",),
+        inner_job=("trainingTaskMetadata", "backingCustomJob"),
     ),
     "model_tuning": VertexKind(
         "tuningJobs",

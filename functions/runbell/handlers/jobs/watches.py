@@ -9,7 +9,7 @@ from runbell import formats
 from runbell.core.errors import Conflict, InvalidInput, NotFound
 from runbell.core.ids import is_id
 from runbell.core.job.record import Attempt, Job
-from runbell.core.job.remote import Remote, Scope
+from runbell.core.job.remote import Remote, Scope, remote_id
 from runbell.core.job.view import rfc3339
 from runbell.core.kinds import KINDS
 from runbell.core.lifecycle import observations as o
@@ -27,6 +27,7 @@ from runbell.ports import ListCutShort
 
 KEEP_SINGLE = 7 * 86400.0
 """A watch of one job has done its work once the record exists, and each tick pays to read it."""
+_WRAPPED_WITHIN = 86400.0
 FIRST_LOOK = 15.0
 """Seconds that a save spends on picking up running jobs. Ticks pick up the rest."""
 
@@ -57,7 +58,9 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
         everyone = standing([watch, *others.values()])
         for scope in watch.scopes:
             remotes = filter(watch.matches, _unfinished(services, scope))
-            found += pick_up(services, scope, everyone[scope], remotes, (), budget)[0]
+            found += pick_up(
+                services, scope, everyone[scope], remotes, (), budget, [watch, *others.values()]
+            )[0]
     services.store.put("watches", name, codec.encode(watch, now + KEEP_SINGLE if watch.remote_name else None))
     return view(watch) | {"jobs": found}, old is None
 
@@ -94,21 +97,48 @@ def pick_up(
     remotes: Iterable[Remote],
     known: Collection[str],
     budget: CallBudget,
+    every_watch: list[Watch] | None = None,
 ) -> tuple[list[str], bool]:
     """Returns the ids of the new records, and whether every remote job was dealt with."""
     new: list[str] = []
+    wrappers, done = None, True
     for remote in remotes:
         if remote.deployment == services.settings.deployment or remote.name in known:
             continue
         matching = [watch for watch in watches if watch.matches(remote)]
         if not matching or services.store.get("jobs", record_id(remote.name)):
             continue
+        if wrappers is None:
+            wrappers = _wrappers(services, scope, every_watch or load_all(services))
+        if any(
+            each.inner_job and remote_id(each.inner_job[1]) == remote_id(remote.name) for each in wrappers
+        ):
+            continue
+        # A wrapper names its job a moment after making it.
+        young = services.clock() - (remote.created_at or 0) < services.timing.tick
+        if young and any(not (each.inner_job or each.ended) for each in wrappers):
+            done = False
+            continue
         if not (budget.in_time if remote.body else budget.take_call()):
             return new, False
         whole = remote if remote.body else services.backends[scope.kind].get(scope, remote.name)
         if whole and _follow(services, scope, whole, matching, budget):
             new.append(record_id(whole.name))
-    return new, True
+    return new, done
+
+
+def _wrappers(services: Services, scope: Scope, watches: list[Watch]) -> list[Remote]:
+    """The watched jobs that may run one of this scope's, and whose alerts then stand for both."""
+    found: list[Remote] = []
+    for outer in (scope._replace(kind=kind) for kind, traits in KINDS.items() if traits.wraps == scope.kind):
+        if theirs := [watch for watch in watches if outer in watch.scopes]:
+            backend, since = services.backends[outer.kind], services.clock() - _WRAPPED_WITHIN
+            listed = [
+                *backend.unfinished(outer, everyones=True),
+                *backend.finished(outer, since, everyones=True),
+            ]
+            found += [remote for remote in listed if any(watch.matches(remote) for watch in theirs)]
+    return found
 
 
 def _unfinished(services: Services, scope: Scope) -> Iterator[Remote]:
