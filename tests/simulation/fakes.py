@@ -6,8 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from runbell.core.job.remote import LogLine, Remote, Scope
+from runbell.core.job.request import ExperimentNames
 from runbell.core.job.view import rfc3339
-from runbell.ports import Refused, Throttled, TryLater, Unavailable
+from runbell.core.metrics.series import Point
+from runbell.ports import EventFile, Refused, Throttled, TryLater, Unavailable
 
 SECRET = "hunter2-hunter2"
 ERRORS = {
@@ -166,6 +168,55 @@ class FakeLogs:
     @staticmethod
     def hung(name):
         return name.endswith(("3", "7"))
+
+
+class FakeMetrics:
+    """Each job with an output directory reports its loss once a minute. Some never improve."""
+
+    def __init__(self, world):
+        self.world = world
+
+    def files(self, directory):
+        return [
+            EventFile(
+                f"events.out.tfevents.{job.starts:.0f}.host-{job.attempt}", size, job.starts + 60 * size
+            )
+            for job in self._writers(directory)
+            if (size := int((min(self.world.now, job.ends) - job.starts) // 60)) > 0
+        ]
+
+    def read(self, directory, file, offset):
+        [job] = [job for job in self._writers(directory) if file.path.endswith(f"-{job.attempt}")]
+        steps = range(offset, file.size)
+        return [
+            Point("loss", n, job.starts + 60 * (n + 1), 1.0 if self.flat(job) else -1.0 * n) for n in steps
+        ], file.size
+
+    def _writers(self, directory):
+        jobs = self.world.backend.jobs.values()
+        return [j for j in jobs if f"/{j.job_id}/" in directory and self.world.promises.adopted(j)]
+
+    @staticmethod
+    def flat(job):
+        return job.job_id.endswith(("0", "2"))
+
+
+class FakeExperiments:
+    def __init__(self, world):
+        self.world, self.runs, self._late = world, {}, set()
+
+    def opened_late(self, job):
+        return job.id in self._late
+
+    def open(self, scope, experiment):
+        self.runs[experiment.run] = "running"
+        if (job := self.world.promises.jobs.get(experiment.run)) and job.terminal:
+            self._late.add(job.id)
+        return ExperimentNames(experiment=experiment.name, run=experiment.run)
+
+    def close(self, scope, experiment, state, jobs):
+        if experiment.run in self.runs:
+            self.runs[experiment.run] = state
 
 
 class FakeBus:

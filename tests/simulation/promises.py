@@ -48,7 +48,7 @@ class Promises:
         return remote.late and not self.adopted(remote)
 
     def _reason_to_cancel(self, job, remote):
-        if job.id in self.world.cancelled:
+        if job.id in self.world.cancelled or (job.policy.early_stopping and self.world.metrics.flat(remote)):
             return True
         limits, at = job.policy.limits, remote.cancel_asked
         waited = min(at, remote.starts + 200) - job.attempts[remote.attempt - 1].created_at  # Lists lag.
@@ -119,6 +119,9 @@ class Promises:
                 f"{job.id} hid a change"
             )
             self._check_attempts(job)
+            # If a run is opened after its job's end and the reply is lost, nobody knows to close it.
+            if world.experiments.runs.get(job.id, job.state) != job.state:
+                assert world.experiments.opened_late(job), f"{job.id} left its experiment run open"
         for remote in world.backend.jobs.values():
             assert not (remote.token and remote.live(world.now)), f"{remote.name} was left running"
         self._check_schedule()
@@ -167,6 +170,8 @@ class Promises:
             remote, ending = world.backend.jobs.get(attempt.remote_name), attempt.cause or attempt.state
             if ending == "requested":
                 true = job.id in world.cancelled
+            elif ending == "plateau":
+                true = job.policy.early_stopping and world.metrics.flat(remote)
             elif ending in LIMITS:
                 true = getattr(job.policy.limits, LIMITS[ending]) is not None
             elif remote is None:

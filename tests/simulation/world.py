@@ -17,7 +17,17 @@ from runbell.handlers.tick import poll
 from runbell.ports import Message, Row, Unavailable
 from runbell.settings import Settings
 from runbell.web import push
-from tests.simulation.fakes import SECRET, Crash, FakeBackend, FakeBus, FakeChannel, FakeLogs, Faulty
+from tests.simulation.fakes import (
+    SECRET,
+    Crash,
+    FakeBackend,
+    FakeBus,
+    FakeChannel,
+    FakeExperiments,
+    FakeLogs,
+    FakeMetrics,
+    Faulty,
+)
 from tests.simulation.promises import Promises
 from tests.support.records import RULES
 
@@ -26,6 +36,10 @@ CHANNELS = {
 }
 SETTINGS = Settings(project="acme-ml", channels=CHANNELS)
 HOME, AWAY = "us-central1", "us-east4"
+PIPELINE = {
+    "templateUri": "gs://acme/churn.yaml",
+    "runtimeConfig": {"gcsOutputDirectory": "gs://acme/root", "parameterValues": {"api_key": SECRET}},
+}
 STEPS = 70
 MAX_RIVALS = 2
 
@@ -44,6 +58,7 @@ class World:
         self.db = Database(":memory:")
         self.store, self.bus = SqliteStore(self.db), FakeBus(self)
         self.backend, self.logs = FakeBackend(self), FakeLogs(self)
+        self.metrics, self.experiments = FakeMetrics(self), FakeExperiments(self)
         self.requests = {f"job-{n}": self._request(f"job-{n}") for n in range(chance.randint(1, 4))}
         self.minted, self.sent, self.cancelled, self.refused = {}, set(), set(), {}
         self.channels = {name: FakeChannel(self) for name in CHANNELS}
@@ -66,14 +81,21 @@ class World:
 
     def _request(self, job_id):
         chance = self.chance
-        request = {"id": job_id, "job": {"image": "example/train", "env": {"API_KEY": SECRET}}}
+        job = {"image": "example/train", "env": {"API_KEY": SECRET}, "output": f"gs://out/{job_id}"}
         options = {
             "location": AWAY,
             "retry": chance.choice([{"max_attempts": 3}, {"fallbacks": [{"location": AWAY}]}]),
             "warn": {"queue": 100, "run": 300, "silence": 200},
             "limits": {chance.choice(["queue", "run", "silence"]): 400},
+            "early_stopping": {"metric": "loss", "patience": 2},
+            "experiment": {"name": "churn"},
         }
-        return request | {key: value for key, value in options.items() if chance.random() < 0.45}
+        if chance.random() < 0.25:
+            job = PIPELINE
+            options = {"retry": options["retry"], "limits": {chance.choice(["queue", "run"]): 400}}
+        return {"id": job_id, "job": job} | {
+            key: value for key, value in options.items() if chance.random() < 0.45
+        }
 
     def services(self):
         """A new process."""
@@ -81,8 +103,10 @@ class World:
             settings=SETTINGS,
             store=Faulty(self, self.store),
             bus=Faulty(self, self.bus),
-            backends={"custom": Faulty(self, self.backend)},
-            logs={"custom": Faulty(self, self.logs)},
+            backends=dict.fromkeys(("custom", "pipeline"), Faulty(self, self.backend)),
+            logs=dict.fromkeys(("custom", "pipeline"), Faulty(self, self.logs)),
+            metrics=Faulty(self, self.metrics),
+            experiments=Faulty(self, self.experiments),
             channels=self.channels,
             clock=lambda: self.now,
             rules=RULES,
@@ -178,10 +202,10 @@ class World:
         self.now += self.chance.choice([1, 30, 60, 60, 170, 400])
 
     def _meddle(self):
-        job_id, what = self._any_id(), self.chance.choice(["cancel", "cancel", "update", "outage", "delete"])
-        if what == "cancel":
+        job_id, what = self._any_id(), self.chance.choice(["cancel", "stop", "update", "outage", "delete"])
+        if what in ("cancel", "stop"):
             self.cancelled.add(job_id)
-            controls.cancel(self.services(), job_id)
+            getattr(controls, what)(self.services(), job_id)
         elif what == "update":
             controls.update(self.services(), job_id, formats.from_value({"warn": {"run": 50}}))
         elif what == "outage":

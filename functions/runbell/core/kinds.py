@@ -38,7 +38,7 @@ KINDS = {
     ),
     "tuning": Traits("vertex", "output", silence=True, stamps_start_early=True),
     "batch": Traits("vertex"),
-    "pipeline": Traits("vertex", "states"),
+    "pipeline": Traits("vertex", "states", stamps_start_early=True),
     "training_pipeline": Traits(
         "vertex", watched="when named", stamps_start_early=True, wraps="custom", format=2
     ),
