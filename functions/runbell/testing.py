@@ -158,7 +158,7 @@ class LocalRunbell:
         def guarded(envelope: dict[str, Any]) -> bool:
             try:
                 return not raised and self._subscribers[number](envelope)
-            except Exception as error:  # The bus would only log it.
+            except Exception as error:  # The bus would log this and go on, but it should fail the test.
                 raised.append(error)
                 return False
 

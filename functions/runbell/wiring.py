@@ -63,7 +63,7 @@ def build(
         ),
         "submarine": _Adapter(submarine, _lazy(lambda: submarine.logs), SubmarineDialect()),
     }
-    # A deployment that settles fast is one that is ticked fast.
+    # A short RUNBELL_SETTLE implies frequent ticks, so waits that count in ticks shrink with it.
     timing = Timing(settings.call_timeout, settings.settle, min(tick, settings.settle / 2))
     services = Services(
         settings=settings,

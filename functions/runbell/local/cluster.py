@@ -52,7 +52,7 @@ class Cluster:
         )
         self._subscriptions = common.subscriptions(settings.channels)
         self.project = settings.project
-        free_port(self._port)  # Says so before the slow part, if it is taken.
+        free_port(self._port)  # Report a port that is taken before the slow start.
         with ExitStack() as stack:
             if self._folder:
                 stack.enter_context(common.own_folder(self._folder))

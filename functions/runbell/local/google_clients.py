@@ -104,7 +104,7 @@ class Topics:
         return f"projects/{self._project}/subscriptions/{self._deployment}-{name}"
 
     def _delete(self, method: Callable[..., Any], **request: Any) -> None:
-        with suppress(ConnectionError):  # It went with the emulator.
+        with suppress(ConnectionError):  # If the emulator has ended, there is nothing left to remove.
             self._call(method, **request)
 
     def _call(self, method: Callable[..., Any], **request: Any) -> Any:

@@ -120,7 +120,7 @@ def _poll_pushed(services: Services, pushed: Pushed) -> dict[str, int]:
     try:
         return _poll(services, b"?" if pushed.data is None else pushed.data)
     except InvalidInput as error:
-        # Sending it again would not mend it.
+        # Acknowledge it, since a bad tick stays bad when it is sent again.
         report("tick.ignored", message_id=pushed.id, reason=str(error))
         return {}
 

@@ -28,7 +28,7 @@ class AppriseChannel:
 
     def send(self, event: Mapping[str, Any]) -> None:
         try:
-            import apprise  # Slow to load, and an extra.
+            import apprise  # It is optional, and slow to load.
         except ImportError:
             raise Declined("Apprise is not installed. Run: pip install apprise") from None
 

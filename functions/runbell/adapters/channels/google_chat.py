@@ -9,7 +9,7 @@ from runbell.core.alerts.alert import Alert, describe
 from runbell.core.alerts.routing import part
 from runbell.core.ids import digest
 
-_MAX_BYTES = 30_000  # Of 32,000 for the whole message.
+_MAX_BYTES = 30_000  # Google Chat takes 32,000 bytes for the whole message.
 _MAX_PLAIN_BYTES = 4000
 _IN_THREAD = {"messageReplyOption": "REPLY_MESSAGE_FALLBACK_TO_NEW_THREAD"}
 

@@ -44,7 +44,7 @@ def _blocks(alert: Alert) -> list[dict[str, Any]]:
     if alert.message:
         blocks.append({"type": "section", "text": _plain(_escape(alert.message))})
     if alert.facts:
-        # Escaping makes a character five at most.
+        # Escaping turns one character into at most five.
         facts = [_escape(shorten(f"{label}: {value}", _MAX_FIELD // 5)) for label, value in alert.facts]
         blocks.append({"type": "section", "fields": [_plain(fact) for fact in facts]})
     if alert.log.strip():

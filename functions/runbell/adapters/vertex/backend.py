@@ -87,7 +87,7 @@ class VertexBackend:
             for remote in self._lists.jobs(scope, query):
                 found.append(remote)
         except ListCutShort:
-            if not found:  # To say that there is no such job would have it made again.
+            if not found:  # An empty answer would make Runbell create the job a second time.
                 raise
         return sorted(found, key=lambda remote: remote.created_at or 0)
 

@@ -62,7 +62,7 @@ class VertexExperiments:
         try:
             return self._call(scope, "create_context", **request)
         except Rejected as error:
-            if error.status == 409:  # Another job was quicker.
+            if error.status == 409:  # Another job has just created it.
                 return self._call(scope, "get_context", name=f"{_store(scope)}/contexts/{context_id}")
             if error.status != 404:
                 raise

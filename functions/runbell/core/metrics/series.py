@@ -88,7 +88,7 @@ class Series(Model):
         keep |= set(range(len(points) - most // 10, len(points)))
         keep |= {min(finite)[1], min((-value, i) for value, i in finite)[1]} if finite else set()
         keep.add(next((i for i, point in enumerate(points) if isinstance(point[1], str)), 0))
-        # Room is left, so that this does not run again with each new point.
+        # Thin to half the limit, so that this does not run again with each new point.
         stride = sum(point[2] for point in points) / (most // 2)
         kept, weight = [], 0
         for index, (step, value, own) in enumerate(points):

@@ -34,7 +34,8 @@ _SERVER_VARIABLES = {
     "SUBMARINE_TRACKING_URI": "mysql+pymysql://submarine-database:3306/submarine",
     "SUBMARINE_TENSORBOARD_LOG_DIR": "/logs/mylog",
 }
-_OUTSIDE_THE_ENVELOPE = (401, 502, 503, 504)  # A filter or a proxy answers these.
+# These come from a filter or proxy in front of the server.
+_OUTSIDE_THE_ENVELOPE = (401, 502, 503, 504)
 
 
 class Submarine:

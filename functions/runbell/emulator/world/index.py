@@ -14,7 +14,7 @@ class Index:
         self._by_state: dict[str | int, list[int]] = {}
         self._by_value: dict[tuple[str, str], list[int]] = {}
         self._last_created = 0
-        self._in_time_order = True  # Until a clock goes backwards.
+        self._in_time_order = True  # This holds until a clock goes backwards.
 
     def add(self, job: Job) -> None:
         self._in_time_order &= job.created >= self._last_created

@@ -70,7 +70,7 @@ class World:
         if job.parent in self.named.get(job.public_id, {}):
             raise ApiError(409, f"The {kind.title} {job.name} already exists.")
         if "workerPoolSpecs" in (inputs := job.body.get("trainingTaskInputs", {})):
-            # A training pipeline goes as its backing job does.
+            # A training pipeline takes the same states as its backing job.
             inner = self.create(
                 CUSTOM,
                 project,

@@ -165,7 +165,7 @@ def _send(services: Services, event: Event, channel: str) -> None:
 
 def _refuse(services: Services, event: Event, channel: str, reason: str) -> None:
     report("alert.refused", channel=channel, event_id=event["id"], reason=reason)
-    # Shown first: once the delivery is settled, no redelivery would come to show it.
+    # Report it before settling it, since a settled delivery is never tried again.
     _show(
         services,
         status.channel_key(channel),

@@ -89,5 +89,5 @@ def note_refused_list(services: Services, scope: Scope, refusal: str | None, las
         problems.append(Problem("plainer_list", message))
     try:
         save(services, load(services, f"lists-{digest(str(scope))}"), problems, lasting + LATE_AFTER)
-    except Unavailable as error:  # The list matters more than the note.
+    except Unavailable as error:  # Failing to store this note must not fail the list.
         report("status.unwritten", error, scope=str(scope))

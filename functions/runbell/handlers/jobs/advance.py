@@ -42,7 +42,7 @@ def advance(
     try:
         for _ in range(MAX_STEPS):
             if isinstance(action, o.FollowUp):
-                entry = flush(services, entry)  # The ending does not wait for this.
+                entry = flush(services, entry)  # Publish the ending before any follow-up.
             shown = act(services, entry.job, action, budget) if action else None
             if shown is None:
                 break

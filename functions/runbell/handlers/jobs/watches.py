@@ -45,7 +45,7 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
     watch.format = max(KINDS[scope.kind].format for scope in watch.scopes)
     known = set(Watch.model_fields) - {"created_at"}
     if old and old.model_dump(include=known) == watch.model_dump(include=known):
-        watch = old  # Saving it again must not open a gap.
+        watch = old  # Keep its start time, so that no job in between is missed.
     found: list[str] = []
     if watch.remote_name:
         scope, remote = _find_one(services, watch, watch.remote_name)

@@ -127,7 +127,7 @@ def _run_slot(services: Services, schedule: Schedule, slot: Instant) -> None:
         _start(services, schedule, slot, job_id)
     except UserError as error:
         reason, entry = str(error), job_records.load(services, job_id)
-        if entry and entry.job.schedule == name:  # It was started, and the request has been edited since.
+        if entry and entry.job.schedule == name:  # This slot's job exists, from an earlier request.
             _change(services, name, lambda old: rules.started(old, SlotJob(slot=slot, job_id=job_id)))
         else:
             _change(services, name, lambda old: rules.refused(old, slot, reason, services.clock()))

@@ -82,7 +82,9 @@ def dashboard_routes(services: Services) -> Blueprint:
     def static_file(name: str) -> Response:
         if name not in _STATIC:
             abort(404)
-        forever = {"Cache-Control": "private, max-age=31536000, immutable"}  # Its link holds its digest.
+        forever = {
+            "Cache-Control": "private, max-age=31536000, immutable"
+        }  # Its link changes with its content.
         return Response(_static(name), mimetype=_STATIC[name], headers=forever)
 
     return routes
