@@ -178,9 +178,11 @@ def test_the_sink_matches_only_a_jobs_last_line(module):
 def test_the_role_covers_each_kind_of_job_in_each_project(module, settings):
     roles = {role["project"]: role["permissions"] for role in module.all("google_project_iam_custom_role")}
     verbs = ("create", "get", "list", "cancel")
-    # A kind's message is CustomJob, and its permissions are on customJobs.
-    messages = [kind.message for kind in VERTEX_KINDS.values()]
-    needed = {f"aiplatform.{name[0].lower()}{name[1:]}s.{verb}" for name in messages for verb in verbs}
+    needed = {f"aiplatform.{kind.collection}.{verb}" for kind in VERTEX_KINDS.values() for verb in verbs}
+    needed -= {
+        "aiplatform.trainingPipelines.create",
+        "aiplatform.tuningJobs.create",
+    }  # These are only watched.
     for project in (settings.project, *settings.other_projects):
         assert needed <= set(roles[project])
 

@@ -100,4 +100,4 @@ def _test_alert(transport: Transport, channel: str, timeout: float) -> Check:
     if state == "pending":
         fix = "Check that the channel has its subscription (`make deploy` makes it), and read notify's log."
         return Check(name, "failed", f"It did not arrive within {format_duration(timeout)}.", fix)
-    return Check(name, "failed", state, "If its URL is at fault, put a working one in RUNBELL_CHANNELS.")
+    return Check(name, "failed", state, "If the channel is at fault, put a working URL in RUNBELL_CHANNELS.")
