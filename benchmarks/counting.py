@@ -23,7 +23,9 @@ class CountingStore:
                 self._add(reads=max(math.ceil(result / 1000), 1))
             elif name == "open_scopes":
                 self._add(reads=len(result) + 1)
-            elif name == "tagged_jobs":
+            elif name == "get_many":
+                self._add(reads=len(args[1]))
+            elif name in ("tagged_jobs", "some_open_jobs"):
                 self._add(reads=max(len(result), 1))
             else:
                 return self._counted(result)

@@ -2,10 +2,10 @@ locals {
   database    = "(default)"
   collections = ["jobs", "schedules", "watches", "deliveries", "attachments", "status"]
 
-  # No query reads these. An index on `order` alone, which only rises, would cap the rate of writes.
+  # No query reads these. An index on `order` or `written_at` alone, which only rise, would cap the rate of writes.
   unindexed = concat(
     setproduct(local.collections, ["data", "additions", "blob"]),
-    [["jobs", "format"], ["jobs", "order"]],
+    [["jobs", "format"], ["jobs", "order"], ["jobs", "written_at"]],
   )
 }
 
@@ -41,6 +41,26 @@ resource "google_firestore_index" "jobs_by_tag" {
   fields {
     field_path = "order"
     order      = "DESCENDING"
+  }
+
+  depends_on = [google_project_service.api, google_firestore_database.default]
+}
+
+# Until this is built, ticks read every open job.
+resource "google_firestore_index" "jobs_by_write" {
+  project     = var.project
+  database    = local.database
+  collection  = "${var.deployment}-jobs"
+  query_scope = "COLLECTION"
+
+  fields {
+    field_path = "scope"
+    order      = "ASCENDING"
+  }
+
+  fields {
+    field_path = "written_at"
+    order      = "ASCENDING"
   }
 
   depends_on = [google_project_service.api, google_firestore_database.default]

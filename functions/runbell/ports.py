@@ -54,6 +54,8 @@ class Row:
     """Read only by `blob`. None leaves the stored one as it is."""
     additions: str = ""
     """More of the record, which release 0.1 neither reads nor overwrites."""
+    written_at: Instant | None = None
+    """Set together with `scope`."""
 
 
 class Stored(NamedTuple):
@@ -72,6 +74,9 @@ class Store(Protocol):
     """Strongly consistent documents. Every method may raise Unavailable."""
 
     def get(self, collection: Collection, key: str) -> Stored | None: ...
+
+    def get_many(self, collection: Collection, keys: Sequence[str]) -> list[Stored]:
+        """Those that exist, in any order."""
 
     def blob(self, collection: Collection, key: str) -> bytes | None: ...
 
@@ -95,6 +100,12 @@ class Store(Protocol):
 
     def open_jobs(self, scope: str) -> Iterator[Stored]:
         """The jobs in a scope, in any order, at a cost of one read each and in bounded memory."""
+
+    def some_open_jobs(self, scope: str, *, after: str, limit: int) -> list[Stored]:
+        """The jobs in a scope that follow a key, in the order of their keys."""
+
+    def open_jobs_written(self, scope: str, *, since: Instant) -> Iterator[Stored]:
+        """The jobs in a scope with `written_at` at or after `since`, at a cost of one read each."""
 
     def count_open_jobs(self) -> int:
         """How many jobs have a scope, at a cost of one read a thousand."""

@@ -10,7 +10,17 @@ from google.cloud.firestore_v1.types import RunAggregationQueryRequest, RunQuery
 from runbell.adapters.google import firestore
 from runbell.ports import Collection, Row, Store
 
-ROW = Row("{}", 1, scope="custom/p/l", tags=["t"], order="1", expires_at=1.0, blob=b"b")
+ROW = Row(
+    "{}",
+    1,
+    scope="custom/p/l",
+    tags=["t"],
+    order="1",
+    expires_at=1.0,
+    blob=b"b",
+    additions="[]",
+    written_at=1.0,
+)
 COLLECTIONS = get_args(Collection)
 CALLS = {
     "create_if_absent": lambda store: [store.create_if_absent(name, "a", ROW) for name in COLLECTIONS],
@@ -21,6 +31,11 @@ CALLS = {
     "scan": lambda store: [list(store.scan(name)) for name in COLLECTIONS],
     "open_scopes": lambda store: store.open_scopes(),
     "open_jobs": lambda store: store.open_jobs(ROW.scope),
+    "get_many": lambda store: store.get_many("jobs", ["a", "b"]),
+    "some_open_jobs": lambda store: [
+        store.some_open_jobs(ROW.scope, after=key, limit=1) for key in ("", "a")
+    ],
+    "open_jobs_written": lambda store: store.open_jobs_written(ROW.scope, since=1.0),
     "count_open_jobs": lambda store: store.count_open_jobs(),
     "tagged_jobs": lambda store: [store.tagged_jobs("t", before=order, limit=1) for order in (None, "2")],
     "count_tagged_jobs": lambda store: store.count_tagged_jobs("t", limit=1),

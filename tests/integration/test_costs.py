@@ -41,11 +41,14 @@ def test_an_idle_tick_costs_almost_nothing(rig):
     assert spend(rig) == Counter(reads=4, writes=1)
 
 
-def test_unchanged_jobs_cost_one_read_each_and_a_call_a_hundred_whatever_has_finished(rig):
+def test_unchanged_jobs_cost_a_share_of_the_sweep_and_a_call_a_hundred_whatever_has_finished(rig):
     start(rig, 1000)
-    assert spend(rig) == Counter(list=10, reads=1007, writes=1)
+    rig.tick(2)
+    spent = spend(rig)
+    assert spent.pop("reads") <= 30 and spent == Counter(list=10, writes=2)
     start(rig, 1500, "succeeded", prefix="old")
-    assert spend(rig) == Counter(list=10, reads=1007, writes=1)
+    spent = spend(rig)
+    assert spent.pop("reads") <= 30 and spent == Counter(list=10, writes=2)
 
 
 def test_a_wave_of_endings_and_their_hints_stays_within_the_quota(rig):

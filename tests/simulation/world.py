@@ -63,6 +63,7 @@ class World:
         self.minted, self.sent, self.cancelled, self.refused = {}, set(), set(), {}
         self.channels = {name: FakeChannel(self) for name in CHANNELS}
         self.scale_out_at = chance.choice([None, None, 1])
+        self.summary_from = chance.choice([1, 1, 3, 12])
         self.overlap = chance.choice([None, "skip", "allow"])
         self.may_watch, self.watching_since = chance.random() < 0.5, None
         self.trace, self.faults, self.mishaps, self._depth = [], 0, 0, 0
@@ -112,6 +113,7 @@ class World:
             rules=RULES,
             new_token=self._mint,
             threads=False,
+            summary_from=self.summary_from,
             scale_out_at=self.scale_out_at,
         )
 

@@ -65,6 +65,8 @@ class Services:
     """False runs everything in order on the caller's thread, which makes it repeatable."""
     scale_out_at: int | None = None
     """With more open jobs than this, scopes are handed to other instances. None if there are no others."""
+    summary_from: int = 12
+    """A scope with fewer open jobs is read whole, which costs less than keeping its summary."""
     hints: Allowance = field(default_factory=Allowance)
     busy: dict[str, object] = field(default_factory=dict)
     """The scopes that this process is working on."""

@@ -1,13 +1,14 @@
 """The store on Firestore.
 
-It uses the generated client and reads raw protobufs: a tick reads every open job, and building a
-DocumentSnapshot for each would be most of its cost. Only `tagged_jobs` needs a composite index.
+It uses the generated client and reads raw protobufs: a tick can read every open job, and building a
+DocumentSnapshot for each would be most of its cost. `tagged_jobs` and `open_jobs_written` each need a
+composite index.
 
 A document holds 1 MiB, so a large blob lies in parts in `attachments`. One commit writes a document and its
 parts, and each later write renews their expiry with its own, so a crash cannot part the two.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
@@ -22,6 +23,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from runbell.adapters.google.connection import Connection, unavailable_on_error
 from runbell.core.ids import digest
+from runbell.core.model import Instant
 from runbell.ports import MAX_BLOB_BYTES, Collection, Row, Stale, Stored
 
 Proto = Any
@@ -37,7 +39,7 @@ _MAX_PARTS = MAX_BLOB_BYTES // _PART_BYTES
 _PARTS_OUTLAST = 3 * 86400.0
 """Expired documents are removed in no order, typically within a day, and the parts must go last."""
 _READ = ["data", "additions", "format", "order", "parts"]
-_WRITTEN = ["data", "additions", "format", "scope", "tags", "order", "expires_at"]
+_WRITTEN = ["data", "additions", "format", "scope", "written_at", "tags", "order", "expires_at"]
 
 _RETRY_READ = Retry(
     if_exception_type(exceptions.ServiceUnavailable, exceptions.InternalServerError, exceptions.Aborted),
@@ -78,6 +80,13 @@ class FirestoreStore:
     def get(self, collection: Collection, key: str) -> Stored | None:
         document = self._fetch(collection, key, _READ)
         return None if document is None else _stored(document)
+
+    def get_many(self, collection: Collection, keys: Sequence[str]) -> list[Stored]:
+        names = [self._name(collection, key) for key in keys if _can_exist(key)]
+        pages = (
+            self._fetch_all(names[start : start + _PAGE], _READ) for start in range(0, len(names), _PAGE)
+        )
+        return [_stored(document) for page in pages for document in page.values()]
 
     def blob(self, collection: Collection, key: str) -> bytes | None:
         document = self._fetch(collection, key, ["blob", "parts"])
@@ -120,6 +129,30 @@ class FirestoreStore:
 
     def open_jobs(self, scope: str) -> Iterator[Stored]:
         return self._pages("jobs", {"where": _where("scope", "EQUAL", scope)})
+
+    def some_open_jobs(self, scope: str, *, after: str, limit: int) -> list[Stored]:
+        cursor = _after(reference_value=self._name("jobs", after)) if after else None
+        where = _where("scope", "EQUAL", scope)
+        found = self._query(
+            "jobs", _READ, where=where, order_by=[_by("__name__")], start_at=cursor, limit=limit
+        )
+        return [_stored(document) for document in found]
+
+    def open_jobs_written(self, scope: str, *, since: Instant) -> Iterator[Stored]:
+        where, cursor = _where("scope", "EQUAL", scope), {"values": [{"double_value": since}], "before": True}
+        order = [_by("written_at"), _by("__name__")]
+        while True:
+            page = self._query(
+                "jobs", [*_READ, "written_at"], where=where, order_by=order, start_at=cursor, limit=_PAGE
+            )
+            yield from map(_stored, page)
+            if len(page) < _PAGE:
+                return
+            last = [
+                {"double_value": page[-1].fields["written_at"].double_value},
+                {"reference_value": page[-1].name},
+            ]
+            cursor = {"values": last, "before": False}
 
     def count_open_jobs(self) -> int:
         return self._count(where=_where("scope", "GREATER_THAN", ""))
@@ -271,6 +304,8 @@ def _fields(row: Row) -> Fields:
         fields["additions"] = {"string_value": row.additions}
     if row.scope is not None:
         fields["scope"] = {"string_value": row.scope}
+    if row.written_at is not None:
+        fields["written_at"] = {"double_value": row.written_at}
     if row.tags:
         fields["tags"] = {"array_value": {"values": [{"string_value": tag} for tag in row.tags]}}
     if row.order is not None:

@@ -38,6 +38,8 @@ CREATE INDEX messages_due ON messages (subscription, due_at);
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {_VERSION}
 """
+# Release 0.1 names the columns that it uses, so these need no new schema version.
+_ADDED_COLUMNS = {"additions": "TEXT", "written_at": "REAL"}
 
 
 class Database:
@@ -97,11 +99,9 @@ class Database:
             if self._is_new(sql):
                 for statement in _SCHEMA.split(";"):
                     sql.execute(statement)
-            # Release 0.1 names the columns that it uses, so one more needs no new schema version.
-            if not sql.execute(
-                "SELECT 1 FROM pragma_table_info('documents') WHERE name = 'additions'"
-            ).fetchone():
-                sql.execute("ALTER TABLE documents ADD COLUMN additions TEXT")
+            columns = {name for (name,) in sql.execute("SELECT name FROM pragma_table_info('documents')")}
+            for name in _ADDED_COLUMNS.keys() - columns:
+                sql.execute(f"ALTER TABLE documents ADD COLUMN {name} {_ADDED_COLUMNS[name]}")
         return sql
 
     def _make_private(self) -> None:

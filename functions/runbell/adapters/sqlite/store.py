@@ -1,7 +1,8 @@
 """The store on SQLite."""
 
+import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from runbell.adapters.sqlite.database import Database
@@ -11,12 +12,15 @@ from runbell.ports import Collection, Row, Stale, Stored
 _PAGE = 500
 _SELECT = "SELECT key, data, format, version, documents.position, additions FROM documents"
 _INSERT = """
-INSERT INTO documents (collection, key, version, format, scope, position, expires_at, data, additions, blob)
-VALUES (:collection, :key, :version, :format, :scope, :position, :expires_at, :data, :additions, :blob)
+INSERT INTO documents
+    (collection, key, version, format, scope, written_at, position, expires_at, data, additions, blob)
+VALUES
+    (:collection, :key, :version, :format, :scope, :written_at, :position, :expires_at,
+    :data, :additions, :blob)
 """
 _SET = """
 SET version = :version, format = :format, scope = :scope, position = :position, expires_at = :expires_at,
-    data = :data, additions = :additions, blob = coalesce(:blob, blob)
+    data = :data, additions = :additions, written_at = :written_at, blob = coalesce(:blob, blob)
 """
 _CREATE = f"{_INSERT} ON CONFLICT DO NOTHING"
 _PUT = f"{_INSERT} ON CONFLICT (collection, key) DO UPDATE {_SET}"
@@ -30,6 +34,10 @@ class SqliteStore:
     def get(self, collection: Collection, key: str) -> Stored | None:
         found = self._select("WHERE collection = ? AND key = ?", collection, key)
         return found[0] if found else None
+
+    def get_many(self, collection: Collection, keys: Sequence[str]) -> list[Stored]:
+        among = "WHERE collection = ? AND key IN (SELECT value FROM json_each(?))"
+        return self._select(among, collection, json.dumps(list(keys)))
 
     def blob(self, collection: Collection, key: str) -> bytes | None:
         found = self._db.query("SELECT blob FROM documents WHERE collection = ? AND key = ?", collection, key)
@@ -59,6 +67,14 @@ class SqliteStore:
     def open_jobs(self, scope: str) -> Iterator[Stored]:
         return self._pages("collection = 'jobs' AND scope = ?", scope)
 
+    def some_open_jobs(self, scope: str, *, after: str, limit: int) -> list[Stored]:
+        return self._select(
+            "WHERE collection = 'jobs' AND scope = ? AND key > ? ORDER BY key LIMIT ?", scope, after, limit
+        )
+
+    def open_jobs_written(self, scope: str, *, since: Instant) -> Iterator[Stored]:
+        return self._pages("collection = 'jobs' AND scope = ? AND written_at >= ?", scope, since)
+
     def count_open_jobs(self) -> int:
         return self._count("SELECT 1 FROM documents WHERE collection = 'jobs' AND scope > ''")
 
@@ -85,10 +101,10 @@ class SqliteStore:
     def _count(self, select: str, *values: object) -> int:
         return int(self._db.query(f"SELECT count(*) FROM ({select})", *values)[0][0])
 
-    def _pages(self, condition: str, value: str) -> Iterator[Stored]:
+    def _pages(self, condition: str, *values: object) -> Iterator[Stored]:
         after = ""
         while True:
-            page = self._select(f"WHERE {condition} AND key > ? ORDER BY key LIMIT ?", value, after, _PAGE)
+            page = self._select(f"WHERE {condition} AND key > ? ORDER BY key LIMIT ?", *values, after, _PAGE)
             yield from page
             if len(page) < _PAGE:
                 return
@@ -106,6 +122,7 @@ class SqliteStore:
             "expected": expected,
             "format": row.format,
             "scope": row.scope,
+            "written_at": row.written_at,
             "position": row.order,
             "expires_at": row.expires_at,
             "data": row.data,

@@ -22,6 +22,9 @@ BESIDE_NEWER = f".{codec.FORMAT}"
 
 class Status(Record):
     at: Instant = 0.0
+    saved_at: Added[Instant | None] = None
+    """The same as `at`, unless release 0.1 has written since."""
+    older_release_at: Added[Instant | None] = None
     problems: tuple[str, ...] = ()
     codes: Added[dict[str, str] | None] = None
     """Each problem's code, by its words."""
@@ -72,6 +75,7 @@ def save(
         distinct[MAX_PROBLEMS:] = [Problem("other", f"And {len(distinct) - MAX_PROBLEMS} more like these.")]
     status.codes = {problem.message: problem.code for problem in distinct} or None
     status.at, status.problems, status.problems_until = now, tuple(status.codes or ()), now + lasting
+    status.saved_at = now
     expires_at = None if key == TICK else now + services.settings.retention
     services.store.put("status", key, codec.encode(status, expires_at))
 

@@ -8,7 +8,7 @@ from runbell.core.masking import mask
 from runbell.handlers.jobs.call_budget import CallBudget
 from runbell.handlers.jobs.follow_ups import FOLLOW_UPS, open_experiment
 from runbell.handlers.jobs.metrics import measure
-from runbell.handlers.records import codec
+from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.stored_request import load_request
 from runbell.handlers.services import Services, report
 from runbell.ports import LogSource, Marks, Refused, Throttled, Unavailable
@@ -19,7 +19,11 @@ LAST_METRICS_WAIT = 5.0
 def act(services: Services, job: Job, action: o.Action, budget: CallBudget) -> o.Observation | None:
     match action:
         case o.Launch():
-            return o.Claiming(services.new_token()) if budget.may_launch(job.scope.location) else None
+            if not budget.may_launch(job.scope.location):
+                return None
+            # A newcomer leaves its start to the tick, which takes the oldest first.
+            passes = not budget.keeps_order and job_records.others_are_waiting(services, job)
+            return None if passes else o.Claiming(services.new_token())
         case o.Create(token):
             return _create(services, job, token, budget)
         case o.Gather(remote):

@@ -16,8 +16,17 @@ MAX_UNCLEAR_CREATES = 3
 
 
 class CallBudget:
-    def __init__(self, clock: Clock, deadline: Instant = math.inf, calls: float = math.inf) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        deadline: Instant = math.inf,
+        calls: float = math.inf,
+        *,
+        keeps_order: bool = False,
+    ) -> None:
         self._clock, self.deadline, self._calls = clock, deadline, calls
+        self.keeps_order = keeps_order
+        """Its holder starts the oldest jobs first, so a launch need not look for others that are waiting."""
         self._lock = threading.Lock()
         self._unclear_creates: Counter[str] = Counter()
         self.hung: dict[str, str] = {}
@@ -44,6 +53,9 @@ class CallBudget:
     def may_launch(self, location: str) -> bool:
         """Each region has a quota for creates, and its first refusal holds for all that follow."""
         return self._unclear_creates[location] < MAX_UNCLEAR_CREATES and self.in_time
+
+    def forgive(self, location: str) -> None:
+        self._unclear_creates[location] = 0
 
     def create_failed(self, location: str, error: Unavailable) -> None:
         with self._lock:

@@ -44,6 +44,7 @@ def job_row(services: Services, job: Job, blob: bytes | None = None) -> Row:
     return replace(
         codec.encode(job, expires_at, blob=b"" if job.deleted else blob),
         scope=None if closed else str(job.scope),
+        written_at=None if closed else services.clock(),
         tags=() if job.deleted else _tags(job),
         order=f"{round(job.created_at * 1e6):020d}-{job.id}",
     )
@@ -58,6 +59,16 @@ def remote_tag(remote: str) -> str:
     return digest(json.dumps(["remote", remote_id(remote)]), 16)
 
 
+def others_are_waiting(services: Services, job: Job) -> bool:
+    """Whether a create in the job's region was turned away and is still owed. Kinds share that quota."""
+    found = services.store.tagged_jobs(_turned_away_tag(job), before=None, limit=2)
+    return any(stored.key != job.id for stored in found)
+
+
+def _turned_away_tag(job: Job) -> str:
+    return digest(json.dumps(["turned away", job.traits.backend, *job.scope[1:]]), 16)
+
+
 def _tags(job: Job) -> list[str]:
     states: list[str | None] = [None, job.state] if job.terminal else [None, job.state, UNFINISHED]
     if troubles(job):
@@ -65,4 +76,6 @@ def _tags(job: Job) -> list[str]:
     tags = [tag(*mix) for mix in product(states, [None, job.name], [None, *job.labels.items()])]
     if job.live and job.live.remote_name:
         tags.append(remote_tag(job.live.remote_name))
+    if job.live and job.launch.not_before:
+        tags.append(_turned_away_tag(job))
     return tags + directory_tags(job)

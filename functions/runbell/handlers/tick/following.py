@@ -30,11 +30,25 @@ def follow(work: ScopePass) -> None:
 
 
 def launch(work: ScopePass) -> None:
-    # One that was just turned away goes to the back, so that it cannot shut the others out for good.
-    waiting = sorted(work.jobs.waiting_before, key=lambda job: job.launch.not_before or job.created_at)
-    if waiting:
-        error = work.listing().error
-        work.each(waiting, lambda job: work.advance(job, o.Unreachable(str(error)) if error else o.Tick()))
+    """Oldest first, until a create is turned away."""
+    waiting = sorted(work.jobs.waiting_before, key=lambda job: (job.created_at, job.id))
+    if not waiting:
+        return
+    error, location = work.listing().error, work.scope.location
+
+    def start(job: Job) -> None:
+        work.advance(job, o.Unreachable(str(error)) if error else o.Tick())
+
+    was_open = work.budget.may_launch(location)
+    work.each(waiting[:1], start)
+    rest = waiting[1:]
+    if was_open and not work.budget.may_launch(location):
+        # The refusal may be about the oldest job alone, which must not shut the others out for good.
+        work.budget.forgive(location)
+        rest.sort(key=lambda job: job.launch.not_before or 0)
+        work.each(rest[:1], start)
+        rest = rest[1:]
+    work.each(rest, start)
 
 
 def follow_up(work: ScopePass) -> None:
@@ -48,6 +62,10 @@ def report_cut_lists(work: ScopePass) -> None:
         if listing.given_up:
             message = f"Jobs in {work.scope} may be seen late, or missed by a watch. {listing.given_up}"
             work.problem("list", message)
+
+
+def save_summary(work: ScopePass) -> None:
+    work.jobs.save_summary()
 
 
 def _is_launched(job: Job) -> bool:

@@ -1,53 +1,51 @@
-"""A scope's open records during one pass.
+"""A scope's open jobs during one pass.
 
-Most jobs run on unchanged. Decoded, ten thousand of them would take 100 MB and keep the garbage collector
-busy, so such a job rests as its stored text until something wakes it.
+Most run on unchanged, and rest as a line of the summary. A record is read only if it is due, was written
+since the last tick, differs from the backend's list, or has its turn in the sweep.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterable
 
 from runbell.core.job.record import Job
 from runbell.core.job.remote import Remote, Scope
+from runbell.core.job.request import JOB_LABEL
 from runbell.core.lifecycle import start_time
 from runbell.core.lifecycle.launching import can_claim
-from runbell.core.lifecycle.stage import stage, wake_at
+from runbell.core.lifecycle.stage import stage
 from runbell.core.model import Instant
 from runbell.core.problems import Problem
 from runbell.handlers.jobs.metrics import Share, share_of
 from runbell.handlers.records import codec
 from runbell.handlers.records.job_records import Entry
-from runbell.handlers.services import Services
-from runbell.ports import Stored
+from runbell.handlers.services import Services, report
+from runbell.handlers.tick.summary import SWEEP_EVERY, Line, Summary, line_of
+from runbell.ports import Stored, Unavailable
 
-
-class _Resting(NamedTuple):
-    stored: Stored
-    remote_name: str
-    phase: str
-    updated_at: Instant | None
-    started_at: Instant | None
-    share: Share | None
+WRITE_LAG = 30.0
+"""A record's write time comes from its writer's clock, and from before the write lands."""
 
 
 class OpenJobs:
-    def __init__(self, services: Services, scope: Scope, problems: list[Problem]) -> None:
+    def __init__(
+        self, services: Services, scope: Scope, problems: list[Problem], *, whole: bool = False
+    ) -> None:
+        self._services, self._scope, self._problems = services, scope, problems
+        self._started = services.clock()
         self.entries: dict[str, Entry] = {}
         """The jobs that are awake."""
-        self.watched: set[str] = set()
-        """The remote names of those that were started elsewhere."""
-        self._clock = services.clock
-        self._resting: dict[str, _Resting] = {}
-        for job, stored in codec.readable(Job, services.store.open_jobs(str(scope)), problems):
-            if job.watched:
-                self.watched.add(job.attempts[0].remote_name or "")
-            if resting := _rest(services, job, stored):
-                self._resting[job.id] = resting
-            else:
-                self.entries[job.id] = Entry(job, stored.version)
+        self._resting: dict[str, Line] = {}
+        self._unreadable: set[str] = set()
+        self._read: dict[str, Stored] = {}
+        """Resting records stay as text, since ten thousand of them would take 100 MB when decoded."""
+        self._summary = Summary(services, scope)
+        if whole or not self._read_changes():
+            self._resting = {}
+            self._take(services.store.open_jobs(str(scope)))
         self.ended_before = [job for job in self.awake() if job.terminal]
         self.waiting_before = [job for job in self.awake() if can_claim(job)]
         """These two are as the pass found them, so that no step repeats what an earlier one just tried."""
+        self.watched = {line.remote_name for line in self._lines().values() if line.watched}
+        """The remote names of the jobs that were started elsewhere."""
 
     def __len__(self) -> int:
         return len(self.entries) + len(self._resting)
@@ -59,34 +57,77 @@ class OpenJobs:
         return bool(self._resting) or any(not job.terminal for job in self.awake())
 
     def measurable(self, share: Share) -> set[str]:
-        resting = {job_id for job_id, resting in self._resting.items() if resting.share == share}
-        return resting | {job.id for job in self.awake() if share_of(job, self._clock()) == share}
+        resting = {job_id for job_id, line in self._resting.items() if line.share == share}
+        return resting | {job.id for job in self.awake() if share_of(job, self._services.clock()) == share}
 
-    def wake(self, job_id: str) -> Job:
-        if resting := self._resting.pop(job_id, None):
-            self.entries[job_id] = Entry(codec.decode(Job, resting.stored), resting.stored.version)
-        return self.entries[job_id].job
+    def wake(self, ids: Collection[str]) -> list[Job]:
+        """In the order given, without any whose record has since been closed or moved."""
+        asleep = [job_id for job_id in ids if job_id not in self.entries]
+        in_hand = [self._read.pop(job_id) for job_id in asleep if job_id in self._read]
+        unread = set(asleep) - {stored.key for stored in in_hand}
+        fetched = self._services.store.get_many("jobs", sorted(unread)) if unread else []
+        for job_id in asleep:
+            self._resting.pop(job_id, None)
+        self._take([*in_hand, *fetched], may_rest=False)
+        return [self.entries[job_id].job for job_id in ids if job_id in self.entries]
 
     def wake_changed(self, listed: dict[str, Remote]) -> None:
-        for job_id in list(self._changed(listed)):
-            self.wake(job_id)
+        changed = [
+            job_id
+            for job_id, line in self._resting.items()
+            if (remote := listed.get(line.remote_name)) is None
+            or remote.phase != line.phase
+            or start_time.has_news(remote, line.updated_at, line.started_at)
+        ]
+        if self._summary.progress:  # Release 0.1 marks no writes, so only the list shows what it started.
+            known, ours = (
+                {line.remote_name for line in self._resting.values()},
+                self._services.settings.deployment,
+            )
+            others = (r for name, r in listed.items() if name not in known and r.deployment == ours)
+            changed += {r.labels.get(JOB_LABEL, "") for r in others} - {"", *self._unreadable}
+        self.wake(changed)
 
-    def _changed(self, listed: dict[str, Remote]) -> Iterator[str]:
-        for job_id, (_, remote_name, phase, updated_at, started_at, _) in self._resting.items():
-            remote = listed.get(remote_name)
-            if remote is None or remote.phase != phase or start_time.has_news(remote, updated_at, started_at):
-                yield job_id
+    def save_summary(self) -> None:
+        self._summary.save(self._lines(), self._started)
 
+    def _lines(self) -> dict[str, Line]:
+        now = self._services.clock()
+        awake = {job.id: line_of(job, now) for job in self.awake() if self._belongs(job)}
+        return self._resting | awake | dict.fromkeys(self._unreadable, Line())
 
-def _rest(services: Services, job: Job, stored: Stored) -> _Resting | None:
-    attempt, now = job.live, services.clock()
-    if stage(job) != "following" or wake_at(job) <= now or not (attempt and attempt.remote_name):
-        return None
-    return _Resting(
-        stored,
-        attempt.remote_name,
-        attempt.state,
-        attempt.remote_updated_at,
-        attempt.started_at,
-        share_of(job, now),
-    )
+    def _read_changes(self) -> bool:
+        """Returns False if the summary cannot be relied on."""
+        store, scope, progress = self._services.store, str(self._scope), self._summary.progress
+        if progress is None or not -WRITE_LAG <= self._started - progress.as_of < SWEEP_EVERY:
+            return False
+        try:
+            found = list(store.open_jobs_written(scope, since=progress.as_of - WRITE_LAG))
+        except Unavailable as error:  # Its index may still be building.
+            report("summary.unused", error, scope=scope)
+            return False
+        if (size := self._summary.sweep_size(self._started)) > 0:
+            swept = store.some_open_jobs(scope, after=progress.swept_to, limit=size)
+            progress.swept_to = swept[-1].key if len(swept) == size else ""
+            found += swept
+        self._resting = dict(self._summary.lines)
+        self._take({stored.key: stored for stored in found}.values())
+        self.wake([job_id for job_id, line in self._resting.items() if line.wake_at <= self._started])
+        return True
+
+    def _take(self, documents: Iterable[Stored], *, may_rest: bool = True) -> None:
+        now: Instant = self._services.clock()
+        for stored in documents:
+            self._resting.pop(stored.key, None)
+            job = next((job for job, _ in codec.readable(Job, [stored], self._problems)), None)
+            if job is None:
+                self._unreadable.add(stored.key)
+            elif not self._belongs(job):
+                continue
+            elif may_rest and (line := line_of(job, now)).wake_at > now:
+                self._resting[job.id], self._read[job.id] = line, stored
+            else:
+                self.entries[job.id] = Entry(job, stored.version)
+
+    def _belongs(self, job: Job) -> bool:
+        return job.scope == self._scope and stage(job) != "closed"

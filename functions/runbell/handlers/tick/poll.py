@@ -23,6 +23,7 @@ from runbell.ports import Unavailable
 
 TIME_BUDGET = 45.0
 """No new work starts after this, so that a tick ends before the next one is due."""
+READ_WHOLE_FOR = 600.0
 MAX_AT_ONCE = 32
 HINTS = 60
 """A minute, for each region. A wave of endings is left to the tick, which lists them by the hundred."""
@@ -38,10 +39,13 @@ def tick(services: Services) -> dict[str, int]:
     watching = _watching(services, problems)
     shares = silence_shares(sorted({*services.store.open_scopes(), *watching}), now)
     own = status.load(services, status.TICK)
+    whole = _shares_the_store(own.status, now)
     fan_out = fan_out_scopes(services, shares, own.status.handed_out)
     scopes, problems = fan_out.kept, problems + fan_out.problems
     work: dict[str, _Work] = {
-        _work_on(scope): partial(_pass, services, scope, watching.get(scope, []), now, shares[scope])
+        _work_on(scope): partial(
+            _pass, services, scope, watching.get(scope, []), now, shares[scope], whole=whole
+        )
         for scope in scopes
     }
     for schedule in schedules.load_all(services, problems):
@@ -69,8 +73,9 @@ def tick(services: Services) -> dict[str, int]:
 def tick_scope(services: Services, scope: str, silence_calls: int) -> dict[str, int]:
     """One scope, handed over by a tick. If it fails, the next minute brings another."""
     now, watching = services.clock(), _watching(services).get(scope, [])
+    whole = _shares_the_store(status.load(services, status.TICK).status, now)
     # A pass calls out only where its records and watches point, so a made-up scope reaches no host.
-    work = partial(_pass, services, scope, watching, now, silence_calls, handed_out=True)
+    work = partial(_pass, services, scope, watching, now, silence_calls, whole=whole, handed_out=True)
     result = _guarded(services, _work_on(scope), work)
     return _shown(Counter(scopes=1) + (result if isinstance(result, Counter) else Counter(errors=1)))
 
@@ -95,6 +100,13 @@ def _poll_entries(services: Services, entries: list[Entry]) -> dict[str, int]:
     return _shown(Counter(jobs=len(entries), changed=changed))
 
 
+def _shares_the_store(last: status.Status, now: Instant) -> bool:
+    """Release 0.1 marks no writes, so summaries are not relied on until it has not ticked for a while."""
+    if last.at != (last.saved_at or 0):
+        last.older_release_at = now
+    return abs(now - (last.older_release_at or 0)) < READ_WHOLE_FOR
+
+
 def _watching(services: Services, problems: list[Problem] | None = None) -> dict[str, list[Watch]]:
     return {
         str(scope): found for scope, found in watches.standing(watches.load_all(services, problems)).items()
@@ -112,10 +124,13 @@ def _pass(
     began: Instant,
     silence_calls: int,
     *,
+    whole: bool,
     handed_out: bool = False,
 ) -> Counter[str]:
     scope = Scope(*name.split("/"))
-    return pass_over(services, scope, watching, began + TIME_BUDGET, silence_calls, handed_out=handed_out)
+    return pass_over(
+        services, scope, watching, began + TIME_BUDGET, silence_calls, whole=whole, handed_out=handed_out
+    )
 
 
 def _run_schedule(services: Services, schedule: Schedule) -> Counter[str]:

@@ -32,13 +32,14 @@ class ScopePass:
         watches: list[Watch],
         deadline: Instant,
         silence_calls: int,
+        whole: bool,
     ) -> None:
         self.services, self.scope, self.status, self.watches = services, scope, status, watches
         self.started, self.silence_calls = services.clock(), silence_calls
-        self.budget = CallBudget(services.clock, deadline, CALLS)
+        self.budget = CallBudget(services.clock, deadline, CALLS, keeps_order=True)
         self.problems: list[Problem] = []
         self.listings: dict[str, Listing] = {}
-        self.jobs = OpenJobs(services, scope, self.problems)
+        self.jobs = OpenJobs(services, scope, self.problems, whole=whole)
         self.counts = Counter(jobs=len(self.jobs), unreadable=len(self.problems))
         self._lock = threading.Lock()
 
@@ -79,10 +80,10 @@ class ScopePass:
         """Starts with the first job that was left out last time."""
         first = self.status.turns.pop(name, "")
         order = sorted(ids, key=lambda job_id: (job_id < first, job_id))
-        done = self.each([self.jobs.wake(job_id) for job_id in order[:most]], work)
-        left_out = done.index(False) if False in done else len(done)
-        if left_out < len(order):
-            self.status.turns[name] = order[left_out]
+        jobs = self.jobs.wake(order[:most])
+        left_out = [job.id for job, done in zip(jobs, self.each(jobs, work), strict=True) if done is False]
+        if left_out := left_out + order[len(order[:most]) :]:
+            self.status.turns[name] = left_out[0]
 
     def problem(self, code: str, message: str) -> None:
         self.problems.append(Problem(code, one_line(message)))

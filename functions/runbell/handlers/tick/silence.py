@@ -36,4 +36,4 @@ def check(work: ScopePass) -> None:
 
 
 def _tell(work: ScopePass, news: dict[str, Heard]) -> None:
-    work.each([work.jobs.wake(job_id) for job_id in news], lambda job: work.advance(job, news[job.id]))
+    work.each(work.jobs.wake(news), lambda job: work.advance(job, news[job.id]))

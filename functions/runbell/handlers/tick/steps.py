@@ -21,6 +21,7 @@ STEPS = (
     measuring.read_metrics,
     twins.cancel_elsewhere,  # Last, since a job often leaves a region because it is down.
     following.report_cut_lists,
+    following.save_summary,
 )
 
 
@@ -31,11 +32,12 @@ def pass_over(
     deadline: Instant,
     silence_calls: int,
     *,
+    whole: bool,
     handed_out: bool = False,
 ) -> Counter[str]:
     loaded = status.load(services, status.scope_key(str(scope)))
     before = loaded.status.model_copy(deep=True)
-    work = ScopePass(services, scope, loaded.status, watches, deadline, silence_calls)
+    work = ScopePass(services, scope, loaded.status, watches, deadline, silence_calls, whole)
     for step in STEPS:
         step(work)
     if handed_out:
