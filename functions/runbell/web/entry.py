@@ -2,6 +2,7 @@
 
 import functools
 import io
+from collections.abc import Callable
 
 from flask import Flask, Request, Response
 
@@ -12,7 +13,7 @@ from runbell.handlers.services import Services
 from runbell.ports import Unavailable
 from runbell.settings import load_settings
 from runbell.web import push
-from runbell.web.http import answers_problems, read_body
+from runbell.web.http import answers_problems, discard_body, read_body
 
 
 @functools.cache
@@ -32,22 +33,32 @@ def _app() -> Flask:
     return create_app(_services())
 
 
-@answers_problems
+def _function(route: Callable[[Request], Response]) -> Callable[[Request], Response]:
+    @functools.wraps(route)
+    def function(request: Request) -> Response:
+        response = answers_problems(route)(request)
+        discard_body(request)
+        return response
+
+    return function
+
+
+@_function
 def submit(request: Request) -> Response:
     return push.submit(_services(), request)
 
 
-@answers_problems
+@_function
 def poll(request: Request) -> Response:
     return push.poll(_services(), request)
 
 
-@answers_problems
+@_function
 def notify(request: Request) -> Response:
     return push.notify(_services(), request)
 
 
-@answers_problems
+@_function
 def api(request: Request) -> Response:
     # The framework may have read the body already, so our own application gets a copy.
     body = read_body(request, MAX_REQUEST_BYTES)

@@ -17,6 +17,7 @@ from runbell.ports import Throttled, Unavailable
 
 P = ParamSpec("P")
 
+_PIECE_BYTES = 64 * 1024
 _LOOPBACK = frozenset({"127.0.0.1", "localhost", "::1"})
 _STATUSES: tuple[tuple[type[Exception], int], ...] = (
     (TooLarge, 413),
@@ -77,6 +78,17 @@ def read_body(request: Request, limit: int) -> bytes:
             f"The body is over {limit / 2**20:g} MiB. Move long values to a file in Cloud Storage."
         )
     return request.get_data()
+
+
+def discard_body(request: Request) -> None:
+    """The Functions Framework would read whatever is left of a body into memory before it answers."""
+    if request.content_length is None:
+        request.max_content_length = request.max_content_length or _PIECE_BYTES
+        request.get_data()
+        return
+    # A client that is still sending a stated length would see a broken connection, and not the answer.
+    while request.stream.read(_PIECE_BYTES):
+        pass
 
 
 def refuse_other_sites(request: Request) -> None:
