@@ -9,6 +9,7 @@ import time
 
 import requests
 
+from benchmarks.probe import WARM_UP
 from benchmarks.seeding import seed
 from benchmarks.stack import Stack
 
@@ -23,7 +24,8 @@ def probe(stack, *args):
 def ticks(stack, rounds=5):
     before = stack.calls()
     result = probe(stack, "ticks", str(rounds))
-    return result | {"calls": (stack.calls() - before) // (rounds + 1)}
+    stack.env["BENCH_CLOCK_AHEAD"] = str(result["ahead"])  # The next probe's clock goes on from here.
+    return result | {"calls": (stack.calls() - before) // (rounds + WARM_UP)}
 
 
 def tick(url):
@@ -45,43 +47,51 @@ def steady(google):
     """Jobs that run on, unchanged. Quotas are off, since the SDK's sweep alone would exceed them."""
     with Stack(google, quotas=False) as stack:
         idle = ticks(stack)
-        used = f"{idle['reads']} reads, {idle['writes']} write"
+        used = f"{idle['reads']:g} reads, {idle['writes']:g} write"
         yield "Idle tick", used, "5 reads, 1 write", idle["reads"] <= 5 and idle["writes"] <= 1
 
+    with Stack(google, quotas=False) as stack:
         seed(stack.services, stack.add, 1000)
-        small, before = ticks(stack, 9), stack.calls()
+        small, before = ticks(stack, 60), stack.calls()
         sdk = probe(stack, "sdk_sweeps", "3")
         sweep = (stack.calls() - before - 10) // 4
         yield "1,000 jobs: calls", f"{small['calls']} (SDK sweep: {sweep})", "12", small["calls"] <= 12
         ratio = sdk["cpu"] / small["cpu"]
-        yield (
-            "1,000 jobs: CPU",
-            f"{small['cpu']:.3f} s (SDK: {sdk['cpu']:.2f} s), {ratio:.1f}x less",
-            "8x",
-            ratio >= 8,
-        )
-        used = f"{small['reads']} reads, {small['job_writes']} writes to jobs"
-        lean = small["reads"] <= 1000 + idle["reads"] + 3 and not small["job_writes"]
-        yield "1,000 jobs: Firestore", used, "1 read a job, no write", lean
+        figure = f"{small['cpu']:.3f} s (SDK: {sdk['cpu']:.2f} s), {ratio:.1f}x less"
+        yield "1,000 jobs: CPU", figure, "40x", ratio >= 40
+        yield firestore_use("1,000", small, 30)
 
-        seed(stack.services, stack.add, 9000, prefix="more")
-        large = ticks(stack, 3)
-        growth = large["cpu"] / small["cpu"]
-        yield "10,000 jobs: CPU", f"{large['cpu']:.2f} s, {growth:.1f}x that of 1,000", "12x", growth <= 12
-        yield "10,000 jobs: memory", f"{large['megabytes']:.0f} MB", "256 MB", large["megabytes"] < 256
-        yield (
-            "10,000 jobs: time",
-            f"{large['wall']:.1f} s, {large['calls']} calls",
-            "60 s",
-            large["wall"] < 60,
-        )
 
+def large(google):
+    """Each tick sweeps a sixtieth of the records, so a few ticks stand for the hour."""
+    with Stack(google, quotas=False) as stack:
+        seed(stack.services, stack.add, 10_000)
+        result = ticks(stack)
+        yield firestore_use("10,000", result, 250)
+        yield "10,000 jobs: CPU", f"{result['cpu']:.2f} s", None, None
+        yield "10,000 jobs: memory", f"{result['megabytes']:.0f} MB", "256 MB", result["megabytes"] < 256
+        figure = f"{result['wall']:.1f} s, {result['calls']} calls"
+        yield "10,000 jobs: time", figure, "60 s", result["wall"] < 60
+
+
+def history(google):
+    """Finished jobs must cost a tick nothing."""
+    with Stack(google, quotas=False) as stack:
+        seed(stack.services, stack.add, 1000)
+        alone = ticks(stack)
         stack.control("script", outcome={"end": "succeeded"})
         seed(stack.services, stack.add, 50_000, prefix="old", finished=True)
-        full = ticks(stack, 1)
-        same = (full["reads"], full["calls"]) == (large["reads"], large["calls"])
-        used = f"{full['reads']} reads (was {large['reads']}), {full['calls']} calls (was {large['calls']})"
-        yield "50,000 finished beside them", used, "no more", same
+        full = ticks(stack)
+        # The sweep's share of a tick is rounded, and goes by the clock.
+        same = full["reads"] <= alone["reads"] + 2 and full["calls"] == alone["calls"]
+        used = ", ".join(f"{full[what]:.0f} {what} (was {alone[what]:.0f})" for what in ("reads", "calls"))
+        yield "50,000 finished beside 1,000", used, "no more", same
+
+
+def firestore_use(jobs, result, most):
+    figure = f"{result['reads']:.1f} reads, {result['job_writes']:.0f} writes to jobs"
+    met = result["reads"] <= most and not result["job_writes"]
+    return f"{jobs} jobs: Firestore", figure, f"{most} reads, no write", met
 
 
 def with_outputs(google):
@@ -148,7 +158,9 @@ def cold_starts(google):
         for name in ("notify", "poll"):
             share, size = seconds[name] / seconds["sdk"], max(run["megabytes"] for run in runs[name])
             figure = f"{seconds[name]:.2f} s, {share:.0%} of the SDK's {seconds['sdk']:.2f} s; {size:.0f} MB"
-            yield f"Cold start of {name}", figure, "50%; 100 MB", share < 0.5 and size < 100
+            heavy = runs[name][0]["loads_sdk"]
+            figure += "; loads the SDK" * heavy
+            yield f"Cold start of {name}", figure, "50%; 100 MB", share < 0.5 and size < 100 and not heavy
 
 
 def hung_region(google):
@@ -183,4 +195,4 @@ def scale_out(google, each=2500):
         yield f"{each * len(REGIONS):,} jobs, 4 regions, 2 processes", figure, "both work", done
 
 
-ALL = (steady, with_outputs, wave, hints, cold_starts, hung_region, scale_out)
+ALL = (steady, large, history, with_outputs, wave, hints, cold_starts, hung_region, scale_out)

@@ -8,35 +8,44 @@ import sys
 import time
 from pathlib import Path
 
+WARM_UP = 2
+"""Ticks that are not measured. They load libraries, open connections and read the new records."""
+
 
 def timed(work, rounds):
-    """Medians, after one round that loads libraries and opens connections."""
-    work()
+    """Means, so that work that only some rounds do is counted too."""
     cpu, wall = [], []
     for _ in range(rounds):
         began = time.process_time(), time.perf_counter()
         work()
         cpu.append(time.process_time() - began[0])
         wall.append(time.perf_counter() - began[1])
-    return {"cpu": statistics.median(cpu), "wall": statistics.median(wall)}
+    return {"cpu": statistics.mean(cpu), "wall": statistics.mean(wall)}
 
 
 def ticks(rounds="5"):
+    """Means over ticks that are a minute apart, so that each does its true share of the hourly sweep."""
     import runbell.web.entry  # noqa: F401 - The function holds this in memory too.
     from benchmarks.counting import CountingStore
     from runbell import wiring
     from runbell.handlers.tick import poll
     from runbell.settings import load_settings
 
-    services = wiring.build(load_settings())
+    ahead = float(os.environ.get("BENCH_CLOCK_AHEAD", 0))
+    services = wiring.build(load_settings(), clock=lambda: time.time() + ahead)
     services.store = store = CountingStore(services.store)
 
     def tick():
-        store.counts.clear()
+        nonlocal ahead
+        ahead += 60
         counts = poll.tick(services)
         assert counts["errors"] == counts["changed"] == counts["deferred"] == 0, counts
 
-    return timed(tick, int(rounds)) | store.counts
+    for _ in range(WARM_UP):
+        tick()
+    store.counts.clear()
+    measured = timed(tick, int(rounds))
+    return measured | {name: count / int(rounds) for name, count in store.counts.items()} | {"ahead": ahead}
 
 
 def sdk_sweeps(rounds="3"):
@@ -52,7 +61,12 @@ def sdk_sweeps(rounds="3"):
     jobs = aiplatform.CustomJob.list()
     for job in jobs:
         job.api_client = jobs[0].api_client  # One connection for all, which is the SDK at its cheapest.
-    return timed(lambda: [job.state for job in jobs], int(rounds)) | {"jobs": len(jobs)}
+
+    def sweep():
+        return [job.state for job in jobs]
+
+    sweep()
+    return timed(sweep, int(rounds)) | {"jobs": len(jobs)}
 
 
 def sdk_import():
@@ -68,7 +82,7 @@ def cold(target, body):
     app = create_app(target, str(Path(__file__).parents[1] / "functions/main.py"), "http")
     status = app.test_client().post("/", data=body).status_code
     assert status < 300, status
-    return {}
+    return {"loads_sdk": "google.cloud.aiplatform_v1" in sys.modules}
 
 
 def peak_megabytes():

@@ -1,12 +1,17 @@
 """Reading Vertex AI's replies, in shapes and wordings that the emulator does not give."""
 
+import json
+from dataclasses import replace
+
 import pytest
 
 from runbell.adapters.google.access import GoogleAccess
 from runbell.adapters.vertex import lists
 from runbell.adapters.vertex.backend import VertexBackend
+from runbell.adapters.vertex.brief import read_page
 from runbell.core.job.remote import FailedTask, Scope
 from runbell.core.job.view import rfc3339
+from runbell.formats.vertex.kinds import VERTEX_KINDS
 from runbell.local.stepped import START, ManualClock
 from runbell.ports import ListCutShort, Marks, Refused, Throttled, Unavailable
 from tests.support.bodies import BODIES
@@ -241,3 +246,39 @@ def test_a_job_that_jumps_to_a_page_already_read_is_listed_once_all_the_same(ser
     )
     assert tokens(server.backend.unfinished(scope)) == ["first", "last", "moved"]
     assert len(server.seen) == 4
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({"state": number} for number in range(14)),
+        *({"state": f"JOB_STATE_{name}"} for name in (*VERTEX_KINDS["custom"].states.live, "NEW", "EXPIRED")),
+        *({"state": f"JOB_STATE_{name}"} for name in VERTEX_KINDS["custom"].states.ended),
+        *({"startTime": f"2026-03-01T10:00:07{end}"} for end in ("Z", ".1Z", ".123456789Z", ".25+05:30")),
+        {"startTime": "1970-01-01T00:00:00Z"},
+        {"state": None, "labels": None, "startTime": None, "somethingNew": [1]},
+    ],
+    ids=str,
+)
+def test_a_job_reads_the_same_in_a_brief_list_as_when_it_is_fetched(server, fields):
+    shown = job(1, "t") | {"name": f"{PARENT}/customJobs/1"} | fields
+    server.on(f"GET /v1/{shown['name']}", shown)
+    [listed], _ = read_page(VERTEX_KINDS["custom"], json.dumps({"customJobs": [shown]}).encode())
+    assert listed == replace(server.backend.get(CUSTOM, shown["name"]), body=None)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        [],
+        {"customJobs": {"name": "a"}},
+        {"customJobs": ["a"]},
+        {"nextPageToken": 2},
+        *({"customJobs": [job(1) | bad]} for bad in ({"name": 1}, {"labels": {"a": 1}}, {"state": []})),
+        *({"customJobs": [job(1) | {"updateTime": bad}]} for bad in (5, "soon", "2026-03-01T10:00:07.xZ")),
+    ],
+)
+def test_a_list_in_another_shape_is_no_usable_answer(server, page):
+    server.on(LIST, Reply(200, page))
+    with pytest.raises(Unavailable, match="no usable answer"):
+        list(server.backend.unfinished(CUSTOM))

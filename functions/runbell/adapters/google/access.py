@@ -48,17 +48,20 @@ class GoogleAccess:
             session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=POOL_SIZE))
         return session
 
-    def call(
-        self, service: str, method: str, url: str, *, timeout: float, **options: Any
-    ) -> requests.Response:
-        """Returns any answer but a 429 or a 5xx."""
+    def session(self) -> requests.Session:
         with self._lock:
             if self._session is None:
                 bare = self.emulator_url is not None
                 self._session = self.prepare(
                     requests.Session() if bare else AuthorizedSession(self.credentials())
                 )
-            session = self._session
+            return self._session
+
+    def call(
+        self, service: str, method: str, url: str, *, timeout: float, **options: Any
+    ) -> requests.Response:
+        """Returns any answer but a 429 or a 5xx."""
+        session = self.session()
         try:
             response = session.request(method, url, timeout=timeout, allow_redirects=False, **options)
         except (requests.RequestException, GoogleAuthError) as error:

@@ -7,9 +7,10 @@ from typing import Any
 from google.protobuf import json_format
 
 from runbell.adapters.google.access import GoogleAccess
+from runbell.adapters.vertex.brief import READ_MASK, read_page
 from runbell.adapters.vertex.calls import Rejected, VertexClients, create_failure, parent_of, sdk, translated
-from runbell.adapters.vertex.lists import OnRefusal, Query, VertexLists
-from runbell.adapters.vertex.resources import read_whole
+from runbell.adapters.vertex.lists import PAGE_SIZE, Form, Listed, OnRefusal, Query, VertexLists
+from runbell.adapters.vertex.resources import read_brief, read_whole
 from runbell.core.job.remote import Remote, Scope
 from runbell.core.job.request import (
     DEPLOYMENT_LABEL,
@@ -31,9 +32,7 @@ class VertexBackend:
     ) -> None:
         self._clients, self._deployment, self._timeout = VertexClients(access), deployment, timeout
         self._ours = f'labels.{DEPLOYMENT_LABEL}="{deployment}"'
-        self._lists = VertexLists(
-            lambda scope, request: self._call(scope, "list", request), clock, on_refusal
-        )
+        self._lists = VertexLists(self._page, clock, on_refusal)
 
     def create(self, scope: Scope, body: Body, marks: Marks) -> Remote:
         kind = VERTEX_KINDS[scope.kind]
@@ -142,6 +141,25 @@ class VertexBackend:
                 # Ours go first, so that the job's own values can refer to them as $(RUNBELL_ID).
                 program["env"] = [*({"name": n, "value": v} for n, v in variables.items()), *theirs]
         return body
+
+    def _page(self, scope: Scope, form: Form, token: str) -> tuple[Listed, str]:
+        kind, parent = VERTEX_KINDS[scope.kind], parent_of(scope)
+        if form.whole:
+            request = {"parent": parent, "filter": form.filter, "page_size": PAGE_SIZE, "page_token": token}
+            # The pager would fetch the next page outside our error handling.
+            page = next(self._call(scope, "list", request).pages)
+            raw = type(page).pb(page)
+            return [(job, read_brief(job)) for job in getattr(raw, kind.noun + "s")], raw.next_page_token
+        query = {
+            "filter": form.filter or None,
+            "pageSize": PAGE_SIZE,
+            "pageToken": token or None,
+            "readMask": READ_MASK if form.masked else None,
+        }
+        with translated(scope, f"aiplatform.{kind.collection}.list"):
+            content = self._clients.fetch(scope.location, f"{parent}/{kind.collection}", query, self._timeout)
+            remotes, token = read_page(kind, content)
+        return [(None, remote) for remote in remotes], token
 
     def _call(self, scope: Scope, verb: str, request: dict[str, Any]) -> Any:
         kind = VERTEX_KINDS[scope.kind]

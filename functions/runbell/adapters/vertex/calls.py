@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import requests
-from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError
+from google.api_core.exceptions import GoogleAPICallError, GoogleAPIError, from_http_response
 from google.auth.exceptions import GoogleAuthError
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
@@ -42,20 +42,30 @@ class VertexClients:
     def get(self, service: str, location: str) -> Any:
         with self._lock:
             if (service, location) not in self._clients:
-                region = "" if location == "global" else f"{location}-"
-                endpoint = self._access.base_url(f"{region}aiplatform.googleapis.com")
                 client = getattr(sdk(), service)(
                     transport="rest",
                     credentials=self._access.credentials(),
-                    client_options={"api_endpoint": endpoint},
+                    client_options={"api_endpoint": self._endpoint(location)},
                 )
                 self._access.prepare(client.transport._session)
                 self._clients[service, location] = client
             return self._clients[service, location]
 
+    def fetch(self, location: str, path: str, query: dict[str, Any], timeout: float) -> bytes:
+        """A GET with no generated client, which raises what one would."""
+        url, query = f"{self._endpoint(location)}/v1/{path}", query | {"$alt": "json;enum-encoding=int"}
+        response = self._access.session().get(url, params=query, timeout=timeout)
+        if response.status_code >= 400:
+            raise from_http_response(response)  # type: ignore[no-untyped-call]
+        return response.content
+
+    def _endpoint(self, location: str) -> str:
+        region = "" if location == "global" else f"{location}-"
+        return self._access.base_url(f"{region}aiplatform.googleapis.com")
+
 
 def sdk() -> Any:
-    """Most of a second and 50 MB, so it is loaded only when there is a job to ask about."""
+    """Most of a second and 50 MB, so it is loaded only when a job is created, cancelled or read whole."""
     from google.cloud import aiplatform_v1
 
     return aiplatform_v1

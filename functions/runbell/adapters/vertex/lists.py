@@ -8,8 +8,8 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from runbell.adapters.vertex.calls import Rejected, parent_of
-from runbell.adapters.vertex.resources import BRIEF, read_brief, read_whole
+from runbell.adapters.vertex.calls import Rejected
+from runbell.adapters.vertex.resources import read_whole
 from runbell.core.job.remote import Remote, Scope
 from runbell.core.model import Instant
 from runbell.formats.vertex.kinds import VERTEX_KINDS
@@ -34,9 +34,22 @@ class Query(NamedTuple):
     whole: bool
 
 
+class Form(NamedTuple):
+    """One way to ask for a list."""
+
+    filter: str
+    masked: bool
+    whole: bool
+
+
+Listed = list[tuple[Any, Remote]]
+"""Each job as its protobuf, if it is wanted whole, and in brief."""
+FetchPage = Callable[[Scope, Form, str], tuple[Listed, str]]
+"""Takes a page's token, and returns the next one's with the jobs."""
+
+
 class _Page(NamedTuple):
-    jobs: list[tuple[Any, Remote]]
-    """Each as its protobuf, and in brief."""
+    jobs: Listed
     more: bool
 
 
@@ -51,10 +64,8 @@ class _FormRefused(Exception):
 
 
 class VertexLists:
-    def __init__(
-        self, call: Callable[[Scope, dict[str, Any]], Any], clock: Clock, on_refusal: OnRefusal
-    ) -> None:
-        self._call, self._clock, self._on_refusal = call, clock, on_refusal
+    def __init__(self, fetch: FetchPage, clock: Clock, on_refusal: OnRefusal) -> None:
+        self._fetch, self._clock, self._on_refusal = fetch, clock, on_refusal
         self._fallbacks: dict[Scope, dict[str, _Fallback]] = {}
         self._lock = threading.Lock()
 
@@ -84,7 +95,7 @@ class VertexLists:
         first = known.step if known and self._clock() < known.until else 0
         refusals: list[Rejected] = []
         for step, (filters, masked) in enumerate(steps[first:], first):
-            pages = (page for text in filters for page in self._pages(scope, text, masked=masked))
+            pages = (page for text in filters for page in self._pages(scope, Form(text, masked, query.whole)))
             try:
                 page = next(pages)
                 if refusals or step == 0:
@@ -96,13 +107,10 @@ class VertexLists:
                 refusals.append(refused.error)
         raise refusals[-1]  # The barest list was refused too, so its form was not the trouble.
 
-    def _pages(self, scope: Scope, text: str, *, masked: bool) -> Iterator[_Page]:
-        request: dict[str, Any] = {"parent": parent_of(scope), "filter": text, "page_size": PAGE_SIZE}
-        if masked:
-            request["read_mask"] = {"paths": BRIEF}
+    def _pages(self, scope: Scope, form: Form) -> Iterator[_Page]:
         shifting, created, pages = VERTEX_KINDS[scope.kind].listed_by_update, math.inf, 0
         updates: dict[str, Instant | None] = {}
-        for page, more in self._from_the_top(scope, request):
+        for page, more in self._from_the_top(scope, form):
             pages += 1
             for _, remote in page:
                 shifting = shifting or (remote.created_at or 0) > created
@@ -111,26 +119,22 @@ class VertexLists:
         if not shifting or pages == 1:
             return
         # In a list by update time, a job that changes jumps to the pages that were already read.
-        for page, more in self._from_the_top(scope, request):
+        for page, more in self._from_the_top(scope, form):
             caught_up = any(r.name in updates and updates[r.name] == r.updated_at for _, r in page)
             yield _Page(page, more and not caught_up)
             if caught_up:
                 return
 
-    def _from_the_top(self, scope: Scope, request: dict[str, Any]) -> Iterator[_Page]:
+    def _from_the_top(self, scope: Scope, form: Form) -> Iterator[_Page]:
         token = ""
         while True:
             try:
-                # The pager would fetch the next page outside our error handling.
-                page = next(self._call(scope, request | {"page_token": token}).pages)
+                jobs, token = self._fetch(scope, form, token)
             except Rejected as error:
                 if error.status == 400 and not token:
                     raise _FormRefused(error) from None
                 raise
-            raw = type(page).pb(page)
-            token = raw.next_page_token
-            jobs = getattr(raw, VERTEX_KINDS[scope.kind].noun + "s")
-            yield _Page([(job, read_brief(job)) for job in jobs], bool(token))
+            yield _Page(jobs, bool(token))
             if not token:
                 return
 

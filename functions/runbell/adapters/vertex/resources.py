@@ -13,11 +13,8 @@ from runbell.core.model import Instant
 from runbell.formats.loose_json import at, text
 from runbell.formats.vertex.kinds import VERTEX_KINDS
 
-BRIEF = ("name", "state", "labels", "create_time", "start_time", "update_time")
-"""The fields that are read of a job that is not wanted whole."""
-
 # Jobs and pipelines number their states alike. UPDATING is entered from RUNNING and returns to it.
-_PHASES: dict[int, Phase] = {
+PHASES: dict[int, Phase] = {
     1: "queued",
     2: "queued",
     3: "running",
@@ -39,10 +36,10 @@ def read_brief(job: Any) -> Remote:
     labels = job.labels
     return Remote(
         name=job.name,
-        phase=_PHASES.get(job.state, "unknown"),
-        updated_at=_instant(job.update_time),
-        created_at=_instant(job.create_time),
-        started_at=_instant(job.start_time),
+        phase=PHASES.get(job.state, "unknown"),
+        updated_at=instant(job.update_time),
+        created_at=instant(job.create_time),
+        started_at=instant(job.start_time),
         deployment=labels.get(DEPLOYMENT_LABEL),
         token=labels.get(TOKEN_LABEL),
         labels=labels,
@@ -51,7 +48,7 @@ def read_brief(job: Any) -> Remote:
 
 def read_whole(kind: Kind, job: Any) -> Remote:
     remote = read_brief(job)
-    remote.ended_at = _instant(job.end_time)
+    remote.ended_at = instant(job.end_time)
     remote.error, remote.error_code = job.error.message, job.error.code
     remote.body = json_format.MessageToDict(job)
     remote.best_trial = best_trial(remote.body)
@@ -79,7 +76,7 @@ def _add_failed_task(remote: Remote, pipeline: Any) -> None:
         )
 
     def rank(task: Any) -> tuple[bool, float, str]:
-        return _error(task).code == _CODE_CANCELLED, _instant(task.end_time) or math.inf, task.task_name
+        return _error(task).code == _CODE_CANCELLED, instant(task.end_time) or math.inf, task.task_name
 
     root = min((task for task in failed if not only_relays(task)), key=rank, default=None)
     if root is not None:
@@ -100,5 +97,5 @@ def _last_job(task: Any) -> str | None:
     return next(filter(None, reversed(tries)), None)
 
 
-def _instant(stamp: Any) -> Instant | None:
+def instant(stamp: Any) -> Instant | None:
     return stamp.seconds + stamp.nanos / 1e9 if stamp.seconds else None
