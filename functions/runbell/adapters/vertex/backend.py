@@ -9,7 +9,7 @@ from google.protobuf import json_format
 from runbell.adapters.google.access import GoogleAccess
 from runbell.adapters.vertex.brief import READ_MASK, read_page
 from runbell.adapters.vertex.calls import Rejected, VertexClients, create_failure, parent_of, sdk, translated
-from runbell.adapters.vertex.lists import PAGE_SIZE, Form, Listed, OnRefusal, Query, VertexLists
+from runbell.adapters.vertex.lists import Form, Listed, OnRefusal, Query, VertexLists
 from runbell.adapters.vertex.resources import read_brief, read_whole
 from runbell.core.job.remote import Remote, Scope
 from runbell.core.job.request import (
@@ -145,14 +145,19 @@ class VertexBackend:
     def _page(self, scope: Scope, form: Form, token: str) -> tuple[Listed, str]:
         kind, parent = VERTEX_KINDS[scope.kind], parent_of(scope)
         if form.whole:
-            request = {"parent": parent, "filter": form.filter, "page_size": PAGE_SIZE, "page_token": token}
+            request = {
+                "parent": parent,
+                "filter": form.filter,
+                "page_size": form.page_size,
+                "page_token": token,
+            }
             # The pager would fetch the next page outside our error handling.
             page = next(self._call(scope, "list", request).pages)
             raw = type(page).pb(page)
             return [(job, read_brief(job)) for job in getattr(raw, kind.noun + "s")], raw.next_page_token
         query = {
             "filter": form.filter or None,
-            "pageSize": PAGE_SIZE,
+            "pageSize": form.page_size,
             "pageToken": token or None,
             "readMask": READ_MASK if form.masked else None,
         }

@@ -40,6 +40,7 @@ class Form(NamedTuple):
     filter: str
     masked: bool
     whole: bool
+    page_size: int
 
 
 Listed = list[tuple[Any, Remote]]
@@ -95,7 +96,11 @@ class VertexLists:
         first = known.step if known and self._clock() < known.until else 0
         refusals: list[Rejected] = []
         for step, (filters, masked) in enumerate(steps[first:], first):
-            pages = (page for text in filters for page in self._pages(scope, Form(text, masked, query.whole)))
+            pages = (
+                page
+                for text in filters
+                for page in self._pages(scope, Form(text, masked, query.whole, PAGE_SIZE))
+            )
             try:
                 page = next(pages)
                 if refusals or step == 0:
