@@ -9,11 +9,11 @@ from contextlib import closing
 
 import pytest
 
-from runbell.adapters.sqlite import Database, SqliteBus
+from runbell.adapters.sqlite import Database, SqliteBus, SqliteStore
 from runbell.adapters.sqlite.bus import LEASE, MAX_ATTEMPTS
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import is_id
-from runbell.ports import Message
+from runbell.ports import Message, Row, Unavailable
 
 
 class Clock:
@@ -115,7 +115,7 @@ def test_a_message_that_always_fails_becomes_a_dead_letter_and_blocks_no_other(b
 
 DIE_WHILE_HANDLING = """
 import os, sys
-from runbell.adapters.sqlite import Database, SqliteBus
+from runbell.adapters.sqlite import Database, SqliteBus, SqliteStore
 bus = SqliteBus(Database(sys.argv[1]), lambda: float(sys.argv[2]))
 bus.deliver("reader", lambda envelope: os.kill(os.getpid(), 9))
 """
@@ -154,3 +154,21 @@ def test_a_waiting_reader_wakes_for_a_message_old_or_new(bus):
     threading.Timer(0.05, bus.publish, ("events", [Message(b"x")])).start()
     bus.wait("reader", 600)
     assert bus.deliver("reader", accept) == 1
+
+
+def test_a_read_does_not_wait_for_a_writer_and_sees_only_what_is_committed(tmp_path):
+    with closing(Database(tmp_path / "odd ?#% name.db")) as db, ThreadPoolExecutor(1) as pool:
+        store = SqliteStore(db)
+        store.put("schedules", "one", Row("{}", 1))
+        with db.transaction() as sql:
+            sql.execute("DELETE FROM documents")
+            assert pool.submit(store.get, "schedules", "one").result(timeout=30).data == "{}"
+        assert store.get("schedules", "one") is None
+    with pytest.raises(Unavailable, match="closed"):
+        store.get("schedules", "one")
+
+
+def test_a_database_in_memory_reads_what_it_wrote():
+    with closing(Database(":memory:")) as db:
+        SqliteStore(db).put("schedules", "one", Row("{}", 1))
+        assert SqliteStore(db).get("schedules", "one").data == "{}"

@@ -19,6 +19,9 @@ Envelope = dict[str, Any]
 MAX_ATTEMPTS = 50  # About seven hours of trying.
 LEASE = 600.0
 _MAX_BACKOFF = 600.0
+_NEVER_DUE_AFTER = 2 * max(LEASE, _MAX_BACKOFF)
+"""A message that is due later than this was written under a clock that was ahead, so it counts as due."""
+_DUE = f"(due_at <= ?2 OR due_at > ?2 + {_NEVER_DUE_AFTER})"
 _KEEP_DEAD_LETTERS = 7 * 86400.0
 
 log = logging.getLogger(__name__)
@@ -58,15 +61,15 @@ class SqliteBus:
 
         True acknowledges a message. On False or an exception it comes again later.
         """
-        due = self._db.query(
-            "SELECT id FROM messages WHERE subscription = ? AND due_at <= ? ORDER BY id", name, self._clock()
+        due = self._db.read(
+            f"SELECT id FROM messages WHERE subscription = ?1 AND {_DUE} ORDER BY id", name, self._clock()
         )
         return sum(self._deliver_one(name, row, handler) for (row,) in due)
 
     def wait(self, name: str, timeout: Seconds) -> None:
         """Returns when a message may be due, on `wake`, or after the timeout."""
         with self._news:
-            [(due_at,)] = self._db.query("SELECT min(due_at) FROM messages WHERE subscription = ?", name)
+            [(due_at,)] = self._db.read("SELECT min(due_at) FROM messages WHERE subscription = ?", name)
             self._news.wait(timeout if due_at is None else min(timeout, due_at - self._clock()))
 
     def wake(self) -> None:
@@ -78,7 +81,7 @@ class SqliteBus:
         self._db.query("UPDATE messages SET due_at = ? WHERE due_at IS NOT NULL", self._clock())
 
     def dead_letters(self, name: str) -> list[Envelope]:
-        rows = self._db.query(
+        rows = self._db.read(
             "SELECT message, attempts FROM messages WHERE subscription = ? AND due_at IS NULL ORDER BY id",
             name,
         )
@@ -92,11 +95,11 @@ class SqliteBus:
         # The attempt is counted first, so that a message that kills the process also runs out of them.
         now = self._clock()
         leased = self._db.query(
-            "UPDATE messages SET due_at = ?, attempts = attempts + 1 WHERE id = ? AND due_at <= ?"
+            f"UPDATE messages SET due_at = ?3, attempts = attempts + 1 WHERE id = ?1 AND {_DUE}"
             " RETURNING message, attempts",
-            now + LEASE,
             row,
             now,
+            now + LEASE,
         )
         if not leased:
             return False

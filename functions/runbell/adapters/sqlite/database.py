@@ -1,4 +1,4 @@
-"""The SQLite file: its schema, its privacy, and one connection that threads take turns on."""
+"""The SQLite file: its schema, its privacy, one connection for writers, and others for readers."""
 
 import os
 import secrets
@@ -14,6 +14,7 @@ from runbell.ports import Unavailable
 
 _APPLICATION_ID = 0x52424C4C  # "RBLL"
 _VERSION = 1
+_MAX_IDLE_READERS = 8
 _SCHEMA = f"""
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE documents (
@@ -48,6 +49,10 @@ class Database:
     def __init__(self, path: Path | str) -> None:
         self._path = str(path)
         self._lock = threading.Lock()
+        self._readers_lock = threading.Lock()
+        self._idle_readers: list[sqlite3.Connection] = []
+        self._closed = False
+        self._read_only = f"{Path(path).absolute().as_uri()}?mode=ro"
         try:
             self._connection = self._open()
         except (OSError, sqlite3.Error) as error:
@@ -67,6 +72,16 @@ class Database:
         with self._turn() as sql:
             return sql.execute(statement, values).fetchall()
 
+    def read(self, statement: str, *values: object) -> list[Any]:
+        """Runs one SELECT over what is committed, without waiting for a writer."""
+        if self._path == ":memory:":  # A second connection would get an empty database of its own.
+            return self.query(statement, *values)
+        try:
+            with self._reader() as sql:
+                return sql.execute(statement, values).fetchall()
+        except sqlite3.Error as error:
+            raise Unavailable(f"{self._path}: {error}") from error
+
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         with self._turn() as sql, sql:
@@ -74,8 +89,29 @@ class Database:
             yield sql
 
     def close(self) -> None:
+        with self._readers_lock:
+            self._closed = True
+            while self._idle_readers:
+                self._idle_readers.pop().close()
+        # The writer closes last, since only it can fold the WAL file into the main one.
         with self._lock:
             self._connection.close()
+
+    @contextmanager
+    def _reader(self) -> Iterator[sqlite3.Connection]:
+        with self._readers_lock:
+            if self._closed:
+                raise Unavailable(f"{self._path}: is closed.")
+            idle = self._idle_readers.pop() if self._idle_readers else None
+        sql = idle or sqlite3.connect(self._read_only, timeout=5, check_same_thread=False, uri=True)
+        try:
+            yield sql
+        finally:
+            with self._readers_lock:
+                if self._closed or len(self._idle_readers) >= _MAX_IDLE_READERS:
+                    sql.close()
+                else:
+                    self._idle_readers.append(sql)
 
     @contextmanager
     def _turn(self) -> Iterator[sqlite3.Connection]:

@@ -40,7 +40,7 @@ class SqliteStore:
         return self._select(among, collection, json.dumps(list(keys)))
 
     def blob(self, collection: Collection, key: str) -> bytes | None:
-        found = self._db.query("SELECT blob FROM documents WHERE collection = ? AND key = ?", collection, key)
+        found = self._db.read("SELECT blob FROM documents WHERE collection = ? AND key = ?", collection, key)
         return found[0][0] if found and isinstance(found[0][0], bytes) else None
 
     def create_if_absent(self, collection: Collection, key: str, row: Row) -> object:
@@ -59,7 +59,7 @@ class SqliteStore:
         return self._pages("collection = ?", collection)
 
     def open_scopes(self) -> list[str]:
-        rows = self._db.query(
+        rows = self._db.read(
             "SELECT DISTINCT scope FROM documents WHERE collection = 'jobs' AND scope > '' ORDER BY scope"
         )
         return [scope for (scope,) in rows]
@@ -96,10 +96,10 @@ class SqliteStore:
         self._db.query("DELETE FROM documents WHERE expires_at <= ?", now)
 
     def _select(self, clauses: str, *values: object) -> list[Stored]:
-        return [_stored(*row) for row in self._db.query(f"{_SELECT} {clauses}", *values)]
+        return [_stored(*row) for row in self._db.read(f"{_SELECT} {clauses}", *values)]
 
     def _count(self, select: str, *values: object) -> int:
-        return int(self._db.query(f"SELECT count(*) FROM ({select})", *values)[0][0])
+        return int(self._db.read(f"SELECT count(*) FROM ({select})", *values)[0][0])
 
     def _pages(self, condition: str, *values: object) -> Iterator[Stored]:
         after = ""
