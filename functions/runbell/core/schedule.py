@@ -12,13 +12,14 @@ from runbell.core.duration import format_duration
 from runbell.core.ids import job_id
 from runbell.core.job import event
 from runbell.core.job.record import Job
-from runbell.core.model import Instant, Model, Record, Seconds
+from runbell.core.model import Added, Instant, Model, Record, Seconds
 from runbell.core.text import one_line
 
 GRACE = 180.0
 """A slot this recent is on time, whatever `catch_up` says: ticks are a minute apart, and one may be lost."""
 MAX_OUTBOX = 20
 MAX_UNFINISHED = 50
+MAX_RAN_EARLY = 20
 
 
 class Timetable(Model):
@@ -75,6 +76,15 @@ class Schedule(Record):
     overdue: bool = False
     sequence: int = 0
     outbox: tuple[str, ...] = ()
+    found_ahead_at: Added[Instant | None] = None
+    """When a tick found this record ahead of its own clock. The next tick settles which was wrong."""
+    ran_early: Added[tuple[Instant, ...]] = ()
+    """Slots that ran under a clock that was ahead, and must not run again when their time comes."""
+
+    def is_ahead_of(self, now: Instant) -> bool:
+        """Whether it holds something that cannot have happened yet."""
+        latest = max(self.handled_until, self.expecting_since, self.last_success_at or 0)
+        return latest > now + GRACE or (self.overdue and not self.is_late(now + GRACE))
 
     def slot_is_due(self, now: Instant) -> bool:
         if self.paused or self.pending is not None:
@@ -123,6 +133,7 @@ def with_news(old: Schedule, jobs: Mapping[str, Job | None]) -> Schedule:
 
 def ticked(old: Schedule, now: Instant) -> Schedule:
     """Makes the latest due slot pending, or skips it. However many slots were missed, one event says so."""
+    old = _with_clock_checked(old, now)
     new, table = old.model_copy(), old.timetable
     if new.is_late(now) and not new.overdue:
         new.overdue = True
@@ -143,7 +154,11 @@ def ticked(old: Schedule, now: Instant) -> Schedule:
             else "none is recent enough to run"
         )
         reasons.append(f"No tick came for the slots from {_shown(table, first)} on, and {caught}.")
-    if latest and table.overlap == "skip" and new.unfinished:
+    if latest and latest in new.ran_early:
+        reasons.append(f"Skipped {_shown(table, latest)}, because it ran early, when a clock was ahead.")
+    elif latest and table.job_id(latest) in new.unfinished:
+        pass  # A clock was set back over a slot that is running.
+    elif latest and table.overlap == "skip" and new.unfinished:
         reasons.append(f"Skipped {_shown(table, latest)}, because {new.unfinished[-1]} has not ended.")
     else:
         new.pending = latest
@@ -152,13 +167,13 @@ def ticked(old: Schedule, now: Instant) -> Schedule:
     return new
 
 
-def started(old: Schedule, run: SlotJob) -> Schedule:
+def started(old: Schedule, run: SlotJob, now: Instant) -> Schedule:
     new = old.model_copy()
     if old.pending is not None and run.job_id == old.timetable.job_id(old.pending):
         new.pending = None
     if run.job_id not in old.unfinished:
         new.unfinished = (*old.unfinished, run.job_id)[-MAX_UNFINISHED:]
-    if old.last_run is None or run.slot >= old.last_run.slot:
+    if old.last_run is None or run.slot >= old.last_run.slot or old.last_run.slot > now + GRACE:
         new.last_run = run
     return new
 
@@ -168,6 +183,23 @@ def refused(old: Schedule, slot: Instant, reason: str, now: Instant) -> Schedule
         return old
     new = old.model_copy(update={"pending": None})
     _skip(new, f"Skipped {_shown(old.timetable, slot)}, because its request was refused: {reason}", now)
+    return new
+
+
+def _with_clock_checked(old: Schedule, now: Instant) -> Schedule:
+    """Takes back what a clock that was ahead wrote. Two ticks must agree, since one may itself be behind."""
+    if not old.is_ahead_of(now):
+        return old.model_copy(update={"found_ahead_at": None})
+    if old.found_ahead_at is None or old.found_ahead_at > now:
+        return old.model_copy(update={"found_ahead_at": now})
+    new, last = old.model_copy(update={"found_ahead_at": None}), old.last_run
+    if old.handled_until > now + GRACE:
+        new.handled_until = old.found_ahead_at - GRACE
+    if last and last.slot > now and last.job_id == old.timetable.job_id(last.slot):
+        new.ran_early = (*old.ran_early, last.slot)[-MAX_RAN_EARLY:]
+    new.expecting_since = min(old.expecting_since, now)
+    new.last_success_at = old.last_success_at and min(old.last_success_at, now)
+    new.overdue = old.overdue and new.is_late(now)
     return new
 
 

@@ -11,6 +11,7 @@ from runbell.core import schedule as rules
 from runbell.core.errors import NotFound, UserError
 from runbell.core.ids import derived_id, digest, is_id
 from runbell.core.job.view import rfc3339
+from runbell.core.masking import mask
 from runbell.core.model import Instant
 from runbell.core.problems import Problem
 from runbell.core.schedule import Schedule, SlotJob
@@ -81,7 +82,9 @@ def trigger(services: Services, name: str, job_id: str | None) -> submit.Accepte
 
 def has_work(schedule: Schedule, now: Instant) -> bool:
     newly_late = schedule.is_late(now) and not schedule.overdue
-    return schedule.pending is not None or bool(schedule.outbox) or newly_late or schedule.slot_is_due(now)
+    clock_in_doubt = schedule.found_ahead_at is not None or schedule.is_ahead_of(now)
+    unfinished_work = schedule.pending is not None or bool(schedule.outbox)
+    return unfinished_work or newly_late or clock_in_doubt or schedule.slot_is_due(now)
 
 
 def advance_schedule(services: Services, schedule: Schedule) -> None:
@@ -126,9 +129,9 @@ def _run_slot(services: Services, schedule: Schedule, slot: Instant) -> None:
     try:
         _start(services, schedule, slot, job_id)
     except UserError as error:
-        reason, entry = str(error), job_records.load(services, job_id)
+        reason, entry = mask(str(error)), job_records.load(services, job_id)
         if entry and entry.job.schedule == name:  # This slot's job exists, from an earlier request.
-            _change(services, name, lambda old: rules.started(old, SlotJob(slot=slot, job_id=job_id)))
+            _note_start(services, name, SlotJob(slot=slot, job_id=job_id))
         else:
             _change(services, name, lambda old: rules.refused(old, slot, reason, services.clock()))
 
@@ -141,8 +144,12 @@ def _start(services: Services, schedule: Schedule, slot: Instant, job_id: str) -
     document = formats.with_id(formats.load_stored(request.decode(), name), job_id)
     where = submit.context(services, job_id, schedule.timetable.local(slot), name)
     accepted = submit.submit(services, document, where, schedule=name)
-    _change(services, name, lambda old: rules.started(old, SlotJob(slot=slot, job_id=accepted.job.id)))
+    _note_start(services, name, SlotJob(slot=slot, job_id=accepted.job.id))
     return accepted
+
+
+def _note_start(services: Services, name: str, run: SlotJob) -> None:
+    _change(services, name, lambda old: rules.started(old, run, services.clock()))
 
 
 def _load(services: Services, name: str) -> tuple[Schedule, object]:

@@ -6,11 +6,15 @@ from runbell.ports import Unavailable
 
 NOTED_EVERY = 600.0
 """Noting how far watches have seen costs a write, and leaving it costs a read for each job ended since."""
+LOOK_BACK = 86400.0
+"""How far back to look again when the note is in the future, since a clock that was ahead wrote it."""
 
 
 def discover(work: ScopePass) -> None:
     if not work.watches:
         return
+    if (work.status.watched_until or 0) > work.started + work.services.timing.settle:
+        work.status.watched_until = work.started - LOOK_BACK
     services, listing, seen_until = work.services, work.listing(), work.status.watched_until or 0
     since = max(min(watch.created_at for watch in work.watches), seen_until) - services.timing.settle
     try:
