@@ -56,7 +56,7 @@ class VertexClients:
         url, query = f"{self._endpoint(location)}/v1/{path}", query | {"$alt": "json;enum-encoding=int"}
         response = self._access.session().get(url, params=query, timeout=timeout)
         if response.status_code >= 400:
-            raise from_http_response(response)  # type: ignore[no-untyped-call]
+            raise from_http_response(response)
         return response.content
 
     def _endpoint(self, location: str) -> str:
