@@ -33,6 +33,7 @@ resource "google_monitoring_alert_policy" "ticks_stopped" {
   conditions {
     display_name = "No tick has succeeded for 20 minutes"
 
+    # A tick also fails while events cannot be published or no job can be followed, in any instance.
     # An absence condition would miss ticks that fail, and a deployment that never had a good one.
     # The query is true of a new deployment too, so the duration is the time that its first tick has: up to
     # 7 minutes for the grant to call poll, 1 for the schedule, and a few for the metric to show.
@@ -47,8 +48,8 @@ resource "google_monitoring_alert_policy" "ticks_stopped" {
   documentation {
     mime_type = "text/markdown"
     content   = <<-TEXT
-      Runbell is not following jobs, which run on all the same. Run `runbell doctor`, then look at the
-      Cloud Scheduler job `${google_cloud_scheduler_job.tick.name}` and the log of `${var.deployment}-poll`.
+      Runbell is not following jobs, or cannot publish their events. Jobs run on. Run `runbell doctor`,
+      then look at the Cloud Scheduler job `${google_cloud_scheduler_job.tick.name}` and the log of `${var.deployment}-poll`.
     TEXT
   }
 

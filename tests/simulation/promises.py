@@ -3,10 +3,12 @@
 import json
 import math
 from collections import Counter, defaultdict
+from datetime import datetime
 
 from runbell.core.job.record import TERMINAL, Job
 from runbell.core.lifecycle.stage import stage
 from runbell.core.schedule import Schedule
+from runbell.handlers.health.report import health
 from runbell.handlers.records import codec
 from tests.simulation.fakes import SECRET
 
@@ -103,6 +105,19 @@ class Promises:
             + messages
             + busy
         )
+
+    def check_not_green(self, part_down):
+        world, jobs = self.world, self.jobs.values()
+        if part_down == "bus":
+            unsent = [each.data for job in jobs for each in job.journal.outbox]
+            unsent += self.schedule.outbox if self.schedule else ()
+            times = [datetime.fromisoformat(json.loads(data)["time"]).timestamp() for data in unsent]
+            broken = any(world.now - time > world.timing.settle for time in times)
+        else:
+            broken = any(not job.terminal for job in jobs)
+        if broken:
+            assert health(world.services())["status"] != "ok", f"health is green with the {part_down} down"
+            assert world.beat_at != world.now, f"the heartbeat is green with the {part_down} down"
 
     def check_the_end(self):
         world = self.world

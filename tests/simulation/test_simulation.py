@@ -3,6 +3,7 @@ import logging
 
 import pytest
 
+from runbell.handlers.health import pulse
 from runbell.handlers.records import job_records
 from tests.simulation.world import World
 
@@ -48,12 +49,17 @@ def no_outbox(world, patch, job_row=job_records.job_row):
     patch.setattr(job_records, "job_row", without_events)
 
 
+def no_verdict(world, patch):
+    patch.setattr(pulse, "stoppages", lambda *_: [])
+
+
 @pytest.mark.parametrize(
     ("sabotage", "finding"),
     [
         (no_token_search, "two live jobs"),
         (no_compare_and_swap, "two live jobs"),
         (no_outbox, "lost an event"),
+        (no_verdict, "heartbeat is green"),
     ],
 )
 def test_the_simulation_finds_a_mechanism_missing(sabotage, finding, monkeypatch):

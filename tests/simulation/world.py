@@ -67,6 +67,7 @@ class World:
         self.overlap = chance.choice([None, "skip", "allow"])
         self.may_watch, self.watching_since = chance.random() < 0.5, None
         self.trace, self.faults, self.mishaps, self._depth = [], 0, 0, 0
+        self.beat_at = None
         self.promises = Promises(self)
         if sabotage:
             sabotage(self)
@@ -112,6 +113,7 @@ class World:
             clock=lambda: self.now,
             rules=RULES,
             new_token=self._mint,
+            heartbeat=lambda: setattr(self, "beat_at", self.now),
             threads=False,
             summary_from=self.summary_from,
             scale_out_at=self.scale_out_at,
@@ -246,6 +248,7 @@ class World:
         with suppress(UserError):
             schedules.set_paused(self.services(), "often", True)
         self.now += 120  # Every job started elsewhere is now in the lists.
+        self._black_out(self.chance.choice(["bus", "backend", None, None]))
         self.channels["bad"].down = True
         self.store.put("jobs", "bad", Row("{", 1, scope=f"custom/acme-ml/{HOME}"))
         self.backend.down = {AWAY}
@@ -257,6 +260,24 @@ class World:
         self.backend.down = set()
         self._run_until(self.promises.unsettled, "with no faults")
         self.promises.check_the_end()
+        self._do(self._tick)
+        assert self.beat_at == self.now, "the heartbeat did not come back"
+
+    def _black_out(self, part):
+        def refuse(topic, messages):
+            raise Unavailable("down")
+
+        if part is None:
+            return
+        self.backend.down = {HOME, AWAY} if part == "backend" else set()
+        if part == "bus":
+            self.bus.publish = refuse
+        for _ in range(6):
+            self.now += 70
+            self._do(self._deliver)
+            self._do(self._tick)
+        self.promises.check_not_green(part)
+        vars(self.bus).pop("publish", None)
 
     def _run_until(self, unsettled, when):
         for round_ in range(60):

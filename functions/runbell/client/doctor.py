@@ -8,13 +8,14 @@ from urllib.parse import quote
 from runbell.client.errors import Denied, NotFound, RunbellError, Transient
 from runbell.client.transport import Json, Transport
 from runbell.core.duration import format_duration
-from runbell.core.problems import LATE_AFTER
+from runbell.core.problems import LATE_AFTER, WAYS_OUT
 
 _TICKS_FIX = (
     "Check that the Cloud Scheduler job is not paused, and read the poll function's log. "
     "A new deployment needs a minute or two for its first tick."
 )
-_FIXES = {
+_FIXES: dict[str, tuple[str, str | None]] = {
+    **{code: ("failed", way_out) for code, way_out in WAYS_OUT.items()},
     "channel": (
         "failed",
         "Check that channel in RUNBELL_CHANNELS. A good `runbell doctor --test-alert NAME` clears this.",

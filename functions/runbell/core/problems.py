@@ -9,3 +9,14 @@ LATE_AFTER = 300.0
 class Problem(NamedTuple):
     code: str
     message: str
+
+
+WAYS_OUT = {
+    "bus": "Check that the events topic exists and that poll may publish to it; `make deploy` does both.",
+    "blind": "Mend the other problems that `runbell doctor` shows. The next good tick catches up.",
+    "unsent": "Events are kept, and leave once they can. The poll function's log says what holds them.",
+    "unseen": "The job runs on. Check that its backend answers in that region, and that Runbell has access.",
+    "unlaunched": "If its request is damaged, cancel the job and submit it again under a new id.",
+    "undelivered": "Check that channel in RUNBELL_CHANNELS. This clears when the alert gets through.",
+}
+"""For the problems that are measured by their outcome, whose messages say only what is wrong."""

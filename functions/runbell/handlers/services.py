@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from runbell.core.allowance import Allowance
 from runbell.core.job import event
 from runbell.core.kinds import Kind
+from runbell.core.model import Instant
 from runbell.core.rules import Rules, Timing
 from runbell.ports import (
     Backend,
@@ -21,6 +22,7 @@ from runbell.ports import (
     Message,
     Metrics,
     Store,
+    Topic,
     Unavailable,
 )
 from runbell.settings import Settings
@@ -29,6 +31,13 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _logger = logging.getLogger("runbell")
+
+HUNG_AFTER = 1.0
+"""A publish that takes this long to fail would take as long for each job."""
+
+
+class Unpublished(Unavailable):
+    """The bus did not take a message."""
 
 
 def report(action: str, error: BaseException | None = None, **fields: Any) -> None:
@@ -70,6 +79,8 @@ class Services:
     hints: Allowance = field(default_factory=Allowance)
     busy: dict[str, object] = field(default_factory=dict)
     """The scopes that this process is working on."""
+    hung_topics: dict[Topic, tuple[Instant, str]] = field(default_factory=dict)
+    """When a publish to each last hung, and its fault."""
 
     @property
     def timing(self) -> Timing:
@@ -77,7 +88,19 @@ class Services:
 
     def publish_events(self, events: Iterable[str]) -> None:
         source = f"//runbell/{self.settings.project}/{self.settings.deployment}"
-        self.bus.publish("events", [Message(e.encode(), event.attributes(e, source)) for e in events])
+        self.publish("events", [Message(e.encode(), event.attributes(e, source)) for e in events])
+
+    def publish(self, topic: Topic, messages: list[Message]) -> None:
+        """Raises Unpublished. A topic that hangs is left alone for most of a tick, so other work goes on."""
+        started, hung = self.clock(), self.hung_topics.get(topic)
+        if hung and 0 <= started - hung[0] < self.timing.tick * 0.75:
+            raise Unpublished(hung[1])
+        try:
+            self.bus.publish(topic, messages)
+        except Unavailable as error:
+            if self.clock() - started >= HUNG_AFTER:
+                self.hung_topics[topic] = self.clock(), str(error)
+            raise Unpublished(str(error), code=error.code) from error
 
     def side_by_side(self, work: Callable[[T], R], items: list[T], width: int) -> list[R]:
         if not self.threads or len(items) < 2:

@@ -136,7 +136,8 @@ def _poll(services: Services, data: bytes) -> dict[str, int]:
         case {"scope": str(scope), "silence_calls": int(calls)} if scope.count("/") == 2 and len(scope) < 300:
             return polling.tick_scope(services, scope, calls)
         case dict(content) if not content:
-            return polling.tick(services)
+            # Cloud Monitoring watches for ticks that fail, since no alert gets through a broken bus.
+            return polling.tick(services, must_work=True)
     raise InvalidInput('A tick is {}, {"job": "ID"}, or a log entry about a Vertex AI job.')
 
 

@@ -11,6 +11,7 @@ from runbell.core.job import event as events
 from runbell.core.model import Instant, Record
 from runbell.core.problems import Problem
 from runbell.core.text import one_line
+from runbell.handlers.alerts import backlog
 from runbell.handlers.health import status
 from runbell.handlers.records import codec
 from runbell.handlers.services import Services, report
@@ -107,6 +108,7 @@ def _deliver(services: Services, event: Event, channel: str) -> None:
     except Unavailable as error:
         if isinstance(error, Unexplained) and claim.tries >= MAX_UNEXPLAINED_TRIES:
             _refuse(services, event, channel, f"{error} Runbell gave up after {claim.tries} tries.")
+            backlog.note_settled(services, event, channel)
             return
         if isinstance(error, TryLater) and error.retry_after > 0:
             pause = Pause(until=services.clock() + min(error.retry_after, MAX_RETRY_AFTER))
@@ -123,11 +125,14 @@ def _deliver(services: Services, event: Event, channel: str) -> None:
                 f"Alerts to the channel {channel} keep failing. {error}",
                 _TROUBLE_LASTS,
             )
+        backlog.note_failure(services, event, channel, str(error), _TROUBLE_LASTS + MAX_RETRY_AFTER)
         raise
     else:
         _settle(services, key, claim.model_copy(update={"state": "delivered"}))
         if (loaded := status.load(services, status.channel_key(channel))).status.problems:
             status.save(services, loaded, [])
+    if claim.tries > 1:
+        backlog.note_settled(services, event, channel)
 
 
 def _claim(services: Services, key: str, channel: str) -> tuple[Delivery, object] | None:

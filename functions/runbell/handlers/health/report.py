@@ -6,8 +6,15 @@ from typing import Any
 from runbell.core.duration import format_duration
 from runbell.core.job.view import rfc3339
 from runbell.core.model import Instant
-from runbell.core.problems import LATE_AFTER, Problem
-from runbell.handlers.health.status import BESIDE_NEWER, TICK, Status, channel_key, unknown_channel_key
+from runbell.core.problems import LATE_AFTER, WAYS_OUT, Problem
+from runbell.handlers.health.status import (
+    BESIDE_NEWER,
+    TICK,
+    Status,
+    backlog_key,
+    channel_key,
+    unknown_channel_key,
+)
 from runbell.handlers.records import codec
 from runbell.handlers.services import Services
 
@@ -18,19 +25,27 @@ def health(services: Services) -> dict[str, Any]:
         "status": "degraded" if problems else "ok",
         "last_tick_at": rfc3339(last),
         "last_tick_age": None if last is None else round(max(services.clock() - last, 0), 1),
-        "problems": [problem.message for problem in problems],
+        "problems": [f"{message} {WAYS_OUT.get(code, '')}".rstrip() for code, message in problems],
     }
 
 
 def findings(services: Services) -> tuple[Instant | None, list[Problem]]:
     """The time of the last good tick, and what is wrong."""
     now, ticks, problems = services.clock(), list[Instant](), list[Problem]()
+    current: dict[str, list[Problem]] = {}
     for status, stored in codec.readable(Status, services.store.scan("status"), problems):
         key = stored.key.removesuffix(BESIDE_NEWER)
         if key == TICK:
             ticks.append(status.at)
-        if now < (status.problems_until or 0) and _still_applies(key, services.settings.channels):
-            problems += [Problem((status.codes or {}).get(text, "other"), text) for text in status.problems]
+        shown = (status.problems_from or 0) < now < (status.problems_until or 0)
+        if shown and _still_applies(key, services.settings.channels):
+            found = current.setdefault(key, [])
+            found += [Problem((status.codes or {}).get(text, "other"), text) for text in status.problems]
+    for channel in services.settings.channels:
+        if current.get(channel_key(channel)):  # One problem for each channel is enough.
+            current.pop(backlog_key(channel), None)
+    problems += current.pop(TICK, [])
+    problems += [problem for found in current.values() for problem in found]
     last = max(ticks, default=None)
     if last is None:
         problems.insert(0, Problem("ticks", "No tick has run yet, so jobs are not being followed."))
@@ -44,4 +59,6 @@ def _still_applies(key: str, channels: Collection[str]) -> bool:
     """Removing a broken channel mends it, and so does adding a missing one."""
     if key.startswith("channel-"):
         return key in map(channel_key, channels)
+    if key.startswith("backlog-"):
+        return key in map(backlog_key, channels)
     return key not in map(unknown_channel_key, channels)

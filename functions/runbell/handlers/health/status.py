@@ -30,6 +30,12 @@ class Status(Record):
     """Each problem's code, by its words."""
     problems_until: Instant | None = None
     """Problems that nothing has reported again by then are taken to be over."""
+    problems_from: Added[Instant | None] = None
+    """Until then, the problems may yet pass by themselves and are not shown."""
+    event_id: Added[str | None] = None
+    """In a channel's backlog: its oldest undelivered alert."""
+    blind_since: Added[Instant | None] = None
+    """In the tick's own status: since when no job could be followed."""
     turns: dict[str, str] = Field(default_factory=dict)
     """For each kind of work that did not fit, the job that goes first next time."""
     watched_until: Instant | None = None
@@ -38,6 +44,8 @@ class Status(Record):
     """In the tick's own status: the scopes that it hands to other instances, and since when."""
     served_at: Instant | None = None
     """In a scope's: when a tick that was handed out last finished."""
+    outcomes: Added[dict[str, int] | None] = None
+    """In a scope's: what that tick counted for the heartbeat."""
 
 
 class Loaded(NamedTuple):
@@ -51,6 +59,10 @@ def scope_key(scope: str) -> str:
 
 def channel_key(channel: str) -> str:
     return f"channel-{digest(channel)}"
+
+
+def backlog_key(channel: str) -> str:
+    return f"backlog-{digest(channel)}"
 
 
 def unknown_channel_key(channel: str) -> str:

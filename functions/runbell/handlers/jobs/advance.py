@@ -1,6 +1,7 @@
 """Moves one job forward: decide, write, act, and again with what the action showed."""
 
 from runbell.core.lifecycle import observations as o
+from runbell.core.lifecycle.change import MAX_OUTBOX_BYTES
 from runbell.core.lifecycle.decisions import decide
 from runbell.handlers.jobs.actions import act
 from runbell.handlers.jobs.call_budget import CallBudget
@@ -41,8 +42,8 @@ def advance(
     entry, action = apply(services, entry, observation)
     try:
         for _ in range(MAX_STEPS):
-            if isinstance(action, o.FollowUp):
-                entry = flush(services, entry)  # Publish the ending before any follow-up.
+            if _must_flush_before(action, entry):
+                entry = flush(services, entry)
             shown = act(services, entry.job, action, budget) if action else None
             if shown is None:
                 break
@@ -53,14 +54,27 @@ def advance(
     return flush(services, entry)
 
 
+def _must_flush_before(action: o.Action | None, entry: Entry) -> bool:
+    """An ending goes out before its follow-ups, and a filling outbox before its cap drops anything."""
+    if action is None or isinstance(action, o.Create):  # A claim must be used at once.
+        return False
+    size = sum(len(unsent.data) for unsent in entry.job.journal.outbox)
+    return isinstance(action, o.FollowUp) or size > MAX_OUTBOX_BYTES / 4
+
+
 def flush(services: Services, entry: Entry) -> Entry:
-    """Publishes the outbox, then clears it. A failure leaves it for the next tick."""
-    outbox = entry.job.journal.outbox
-    if not outbox:
-        return entry
+    """A failure leaves the outbox for the next tick."""
     try:
-        services.publish_events(unsent.data for unsent in outbox)
-        return apply(services, entry, o.Published(frozenset(unsent.sequence for unsent in outbox)))[0]
+        return publish_outbox(services, entry)
     except Unavailable as error:
         report("outbox.kept", error, job=entry.job.id)
         return entry
+
+
+def publish_outbox(services: Services, entry: Entry) -> Entry:
+    """Publishes the outbox, then clears it. Raises Unavailable."""
+    outbox = entry.job.journal.outbox
+    if not outbox:
+        return entry
+    services.publish_events(unsent.data for unsent in outbox)
+    return apply(services, entry, o.Published(frozenset(unsent.sequence for unsent in outbox)))[0]

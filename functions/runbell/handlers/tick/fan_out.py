@@ -1,6 +1,7 @@
 """Scaling out: with many jobs, the tick publishes one private tick a scope, for any instance to take."""
 
 import json
+from collections import Counter
 from typing import NamedTuple
 
 from runbell.core.kinds import KINDS
@@ -20,6 +21,8 @@ class FanOut(NamedTuple):
     since: dict[str, Instant]
     """For each scope that was handed out, when that began."""
     problems: list[Problem]
+    outcomes: Counter[str]
+    """What other instances last counted in the scopes that are left to them."""
 
 
 def silence_shares(scopes: list[str], now: Instant) -> dict[str, int]:
@@ -42,26 +45,25 @@ def fan_out_scopes(services: Services, shares: dict[str, int], before: dict[str,
         or len(scopes) < 2
         or services.store.count_open_jobs() <= services.scale_out_at
     ):
-        return FanOut(scopes, {}, [])
+        return FanOut(scopes, {}, [], Counter())
     since = {scope: before.get(scope, now) for scope in scopes}
     ticks = [
         Message(json.dumps({"scope": scope, "silence_calls": shares[scope]}).encode()) for scope in scopes
     ]
     try:
-        services.bus.publish("ticks", ticks)
+        services.publish("ticks", ticks)
     except Unavailable as error:
         report("handout.failed", error)
-        return FanOut(scopes, {}, [])
+        return FanOut(scopes, {}, [], Counter())
 
-    def neglected(scope: str) -> bool:
-        if now - since[scope] <= LATE_AFTER:
-            return False
-        return now - (status.load(services, status.scope_key(scope)).status.served_at or 0) > LATE_AFTER
+    statuses = {scope: status.load(services, status.scope_key(scope)).status for scope in scopes}
+    served = {scope: its for scope, its in statuses.items() if now - (its.served_at or 0) <= LATE_AFTER}
 
     # A tick that only hands out would look good even if no instance ever finished what it was handed.
-    kept = [scope for scope in scopes if neglected(scope)]
+    kept = [scope for scope in scopes if scope not in served and now - since[scope] > LATE_AFTER]
     problems = [
         Problem("tick", f"No instance finishes the ticks for {scope}, so the main tick does its work.")
         for scope in kept
     ]
-    return FanOut(kept, since, problems)
+    outcomes = sum((Counter(its.outcomes) for its in served.values()), Counter[str]())
+    return FanOut(kept, since, problems, outcomes)

@@ -4,19 +4,20 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+from runbell.core.duration import format_duration
 from runbell.core.job.record import Job
 from runbell.core.job.remote import Scope
 from runbell.core.model import Instant
 from runbell.core.problems import Problem
 from runbell.core.schedule import Schedule
 from runbell.core.watch import Watch
-from runbell.handlers.health import status
+from runbell.handlers.health import pulse, status
 from runbell.handlers.jobs import watches
 from runbell.handlers.jobs.refresh import look_and_advance
 from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.job_records import Entry
 from runbell.handlers.schedules import schedules
-from runbell.handlers.services import Services, report
+from runbell.handlers.services import Services, Unpublished, report
 from runbell.handlers.tick.fan_out import fan_out_scopes, silence_shares
 from runbell.handlers.tick.steps import pass_over
 from runbell.ports import Unavailable
@@ -32,8 +33,11 @@ _COUNTS = ("scopes", "handed_out", "jobs", "changed", "deferred", "unreadable", 
 _Work = Callable[[], Counter[str]]
 
 
-def tick(services: Services) -> dict[str, int]:
-    """Looks at everything. Raises Unavailable if the store does not work."""
+def tick(services: Services, *, must_work: bool = False) -> dict[str, int]:
+    """Looks at everything. Raises Unavailable if the store does not work.
+
+    With `must_work` it also raises, after doing all that it can, whenever it withholds the heartbeat.
+    """
     now = services.clock()
     problems: list[Problem] = []
     watching = _watching(services, problems)
@@ -49,7 +53,7 @@ def tick(services: Services) -> dict[str, int]:
         for scope in scopes
     }
     for schedule in schedules.load_all(services, problems):
-        work[f"The schedule {schedule.timetable.name}"] = partial(_run_schedule, services, schedule)
+        work[f"The schedule {schedule.timetable.name}"] = partial(_run_schedule, services, schedule, problems)
 
     results = services.side_by_side(lambda item: _guarded(services, *item), list(work.items()), MAX_AT_ONCE)
     failures = [result for result in results if isinstance(result, Exception)]
@@ -61,13 +65,27 @@ def tick(services: Services) -> dict[str, int]:
     if scopes and all(isinstance(result, Unavailable) for result in results[: len(scopes)]):
         raise Unavailable(problems[-1].message)
     own.status.handed_out = fan_out.since
-    status.save(services, own, problems)
+    counts = Counter(scopes=len(shares), handed_out=len(fan_out.since), errors=len(failures))
+    counts = sum((result for result in results if isinstance(result, Counter)), counts + fan_out.outcomes)
+    # A pass that failed, or that is still held up in an earlier tick, has followed nothing.
+    counts[pulse.UNSEEN] += sum(not (isinstance(r, Counter) and "jobs" in r) for r in results[: len(scopes)])
+    stoppages = pulse.stoppages(counts, own.status, services.clock(), services.timing.settle)
+    status.save(services, own, stoppages + problems)
+    if not stoppages:
+        _beat(services)
+        return _shown(counts)
+    stopped = Unavailable(" ".join(problem.message for problem in stoppages))
+    report("heartbeat.withheld", stopped)
+    if must_work:
+        raise stopped
+    return _shown(counts)
+
+
+def _beat(services: Services) -> None:
     try:
         services.heartbeat()
     except Unavailable as error:
         report("heartbeat.failed", error)
-    counts = Counter(scopes=len(shares), handed_out=len(fan_out.since), errors=len(failures))
-    return _shown(sum((result for result in results if isinstance(result, Counter)), counts))
 
 
 def tick_scope(services: Services, scope: str, silence_calls: int) -> dict[str, int]:
@@ -133,9 +151,20 @@ def _pass(
     )
 
 
-def _run_schedule(services: Services, schedule: Schedule) -> Counter[str]:
-    if schedules.has_work(schedule, services.clock()):
-        schedules.advance_schedule(services, schedule)
+def _run_schedule(services: Services, schedule: Schedule, problems: list[Problem]) -> Counter[str]:
+    now = services.clock()
+    try:
+        if schedules.has_work(schedule, now):
+            schedules.advance_schedule(services, schedule)
+    except Unpublished as error:
+        name = schedule.timetable.name
+        report("outbox.kept", error, schedule=name)
+        waited = now - pulse.waiting_since(schedule.outbox[0], now) if schedule.outbox else 0
+        if waited > services.timing.settle:
+            message = f"The schedule {name} has had an unsent event for {format_duration(waited)}. {error}"
+            problems.append(Problem("unsent", message))
+            return Counter({"errors": 1, pulse.UNPUBLISHED: 1})
+        return Counter(errors=1)
     return Counter()
 
 

@@ -6,8 +6,9 @@ from runbell.core.job.remote import Scope
 from runbell.core.model import Instant
 from runbell.core.watch import Watch
 from runbell.handlers.health import status
+from runbell.handlers.health.pulse import OUTCOMES
 from runbell.handlers.services import Services
-from runbell.handlers.tick import discovery, following, measuring, silence, twins
+from runbell.handlers.tick import discovery, following, measuring, outcomes, silence, twins
 from runbell.handlers.tick.scope_pass import ScopePass
 
 STEPS = (
@@ -21,6 +22,7 @@ STEPS = (
     measuring.read_metrics,
     twins.cancel_elsewhere,  # Last, since a job often leaves a region because it is down.
     following.report_cut_lists,
+    outcomes.measure,
     following.save_summary,
 )
 
@@ -42,6 +44,7 @@ def pass_over(
         step(work)
     if handed_out:
         loaded.status.served_at = services.clock()
+        loaded.status.outcomes = {key: work.counts[key] for key in OUTCOMES}
     if work.problems or before.problems or loaded.status != before:
         status.save(services, loaded, work.problems)
     return work.counts

@@ -1,0 +1,96 @@
+"""The step that measures what a pass achieved: whether events left, and whether jobs were followed.
+
+A job with unsent events, out of sight or yet to start is always awake, so a quiet pass reads nothing here.
+"""
+
+from runbell.core.duration import format_duration
+from runbell.core.job.record import Job
+from runbell.core.lifecycle.launching import can_claim
+from runbell.core.model import Instant
+from runbell.core.problems import Problem
+from runbell.core.text import one_line
+from runbell.handlers.health.pulse import BAD_RECORDS, FOLLOWED, UNPUBLISHED, UNSEEN, waiting_since
+from runbell.handlers.jobs.advance import publish_outbox
+from runbell.handlers.records.stored_request import load_request
+from runbell.handlers.services import Unpublished, report
+from runbell.handlers.tick.scope_pass import ScopePass
+from runbell.ports import Unavailable
+
+
+def measure(work: ScopePass) -> None:
+    unfinished = [job for job in work.jobs.awake() if not job.terminal]
+    unseen = {job.id: job.sight.lost_since for job in unfinished if job.sight.lost_since}
+    faults = {job.id: fault for job in unfinished if (fault := _launch_fault(work, job))}
+    unlaunched = {job.id: job.attempts[-1].created_at for job in unfinished if job.id in faults}
+    _count_followed(work, set(unseen), set(unlaunched))
+    bus_fault = _try_the_bus(work)
+    found = [
+        _longest(work, "unsent", "has had an unsent event", _unsent(work), bus_fault),
+        _longest(work, "unseen", "has been out of sight", unseen),
+        _longest(work, "unlaunched", "could not be started", unlaunched, next(iter(faults.values()), "")),
+    ]
+    work.problems[:0] = filter(None, found)  # First, since only a few problems are kept.
+
+
+def _count_followed(work: ScopePass, unseen: set[str], unlaunched: set[str]) -> None:
+    unfinished = len(work.jobs) - sum(job.terminal for job in work.jobs.awake())
+    listing = work.listings.get(work.scope.location)
+    # A list that hangs for the whole pass leaves no time to note that on each job.
+    lost = unfinished if listing and listing.backend_down and not work.budget.in_time else len(unseen)
+    stuck = len(unlaunched - unseen) + work.counts["errors"]
+    work.count(FOLLOWED, max(unfinished - lost - stuck, 0))
+    work.count(UNSEEN, lost)
+    work.count(BAD_RECORDS, stuck + work.counts["unreadable"])
+
+
+def _launch_fault(work: ScopePass, job: Job) -> str | None:
+    """Tells a fault of ours from a rate limit. Under one of those, only a few jobs were just tried."""
+    just_put_off = job.live and can_claim(job) and (job.launch.not_before or 0) > work.started
+    if just_put_off and _overdue(work, job.attempts[-1].created_at):
+        try:
+            load_request(work.services, job.id)
+        except Unavailable as error:
+            return str(error)
+    return None
+
+
+def _unsent(work: ScopePass) -> dict[str, Instant]:
+    now = work.services.clock()
+    return {
+        job.id: waiting_since(job.journal.outbox[0].data, now)
+        for job in work.jobs.awake()
+        if job.journal.outbox
+    }
+
+
+def _try_the_bus(work: ScopePass) -> str:
+    """Blames the bus only if it refuses two jobs' overdue events, or the only such job's."""
+    overdue = sorted((since, job_id) for job_id, since in _unsent(work).items() if _overdue(work, since))
+    fault = ""
+    for _, job_id in overdue[:2]:
+        try:
+            work.jobs.entries[job_id] = publish_outbox(work.services, work.jobs.entries[job_id])
+        except Unpublished as error:
+            fault = str(error)
+        except Exception as error:  # The record or the store is at fault.
+            report("outbox.kept", error, job=job_id)
+        else:
+            return ""
+    work.count(UNPUBLISHED, bool(fault))
+    return fault
+
+
+def _overdue(work: ScopePass, since: Instant) -> bool:
+    return work.services.clock() - since > work.services.timing.settle
+
+
+def _longest(
+    work: ScopePass, code: str, words: str, since: dict[str, Instant], reason: str = ""
+) -> Problem | None:
+    overdue = sorted((at, job_id) for job_id, at in since.items() if _overdue(work, at))
+    if not overdue:
+        return None
+    at, job_id = overdue[0]
+    others = f", the longest of {len(overdue)} jobs" * (len(overdue) > 1)
+    span = format_duration(work.services.clock() - at)
+    return Problem(code, one_line(f"Job {job_id} in {work.scope} {words} for {span}{others}. {reason}"))
