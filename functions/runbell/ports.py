@@ -224,6 +224,11 @@ class Logs(Protocol):
         Gives up within seconds, since an ending waits on it.
         """
 
+    def tails(
+        self, sources: Sequence[LogSource], deadline: Instant
+    ) -> Iterator[tuple[LogSource, list[LogLine]]]:
+        """Shorter tails for many jobs of one scope, in a few calls. One that is left out needs `tail`."""
+
     def latest(self, sources: Sequence[LogSource]) -> dict[str, Instant | None]:
         """By remote name, the time of the newest line, or None if there is none after its `since`.
 

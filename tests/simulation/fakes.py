@@ -162,6 +162,9 @@ class FakeLogs:
     def tail(self, source):
         return [LogLine(None, "workerpool0-0", f"using {SECRET}")]
 
+    def tails(self, sources, deadline):
+        return ((source, self.tail(source)) for source in sources)
+
     def latest(self, sources):
         return {s.remote_name: None if self.hung(s.remote_name) else self.world.now for s in sources}
 

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from runbell.adapters.submarine.api import UNUSABLE, SubmarineApi
@@ -63,6 +63,12 @@ class SubmarineLogs:
         # With no times to go by, the pod that is most likely to explain an ending goes last.
         order = sorted(ends, key=lambda pod: (len(ends) > 1 and shows_an_error(ends[pod]), pod == leader))
         return [line for pod in order for line in ends[pod]][-_TAIL_LINES:]
+
+    def tails(
+        self, sources: Sequence[LogSource], deadline: Instant
+    ) -> Iterator[tuple[LogSource, list[LogLine]]]:
+        """The server gives one experiment's logs at a time, and sets no quota."""
+        return iter(())
 
     def latest(self, sources: Sequence[LogSource]) -> dict[str, Instant | None]:
         """Its lines have no times, so silence cannot be judged."""

@@ -1,14 +1,15 @@
 """Cloud Logging's entries:list, as one plain POST, since its library's HTTP mode takes no timeout."""
 
 import json
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from runbell.adapters.google.access import GoogleAccess, failure
 from runbell.adapters.vertex.dialect import log_filter
 from runbell.adapters.vertex.log_cursor import LogCursor
+from runbell.adapters.vertex.log_entries import Entry, arrival_of, labels_of, line_of
+from runbell.adapters.vertex.log_wave import LogWave
 from runbell.core.allowance import Allowance
 from runbell.core.diagnosis.root import shows_an_error
 from runbell.core.errors import InvalidInput
@@ -24,8 +25,6 @@ _ALL = 58
 _TAIL_TIMEOUT = 5.0
 _PAGE_SIZE = 1000
 _CLOCK_SLACK = 600.0
-
-Entry = dict[str, Any]
 
 
 class CloudLogs:
@@ -49,9 +48,9 @@ class CloudLogs:
             terms.append(_by(replica))
         entries, token = self._list(source, terms, "read", "asc", _PAGE_SIZE, place.page_token)
         lines = [
-            _line(entry)
+            line_of(entry)
             for entry in entries
-            if place.admit(f"{entry.get('insertId')}/{entry.get('timestamp')}", _arrival(entry))
+            if place.admit(f"{entry.get('insertId')}/{entry.get('timestamp')}", arrival_of(entry))
         ]
         place.end_page(token)
         return LogPage(lines, str(place), more=bool(token))
@@ -67,11 +66,24 @@ class CloudLogs:
             if not others:  # A restarted container can print pages of its own after the error.
                 return self._newest(source, terms, token)[0] + lines
             theirs, _ = self._newest(source, [*terms, _by(source.blamed)])
-        except Unavailable:
-            if blamed:
+        except Unavailable as error:
+            if blamed and not isinstance(error, Throttled):
                 return lines
             raise
         return sorted((theirs or blamed) + others, key=lambda line: line.time or 0)
+
+    def tails(
+        self, sources: Sequence[LogSource], deadline: Instant
+    ) -> Iterator[tuple[LogSource, list[LogLine]]]:
+        since = _from(min(source.since for source in sources) - _CLOCK_SLACK)
+        timeout = min(self._timeout, _TAIL_TIMEOUT)
+
+        def fetch(terms: list[str], size: int, token: str) -> tuple[list[Entry], str]:
+            if self._clock() >= deadline:
+                raise Throttled("This tick has no time left for logs.")
+            return self._list(sources[0], [*terms, since], "tail", "desc", size, token, timeout)
+
+        return LogWave(sources, fetch).tails()
 
     def _newest(self, source: LogSource, terms: list[str], token: str = "") -> tuple[list[LogLine], str]:
         """A page of lines, oldest first, and the token for the page before it."""
@@ -79,7 +91,7 @@ class CloudLogs:
         entries, token = self._list(source, terms, "tail", "desc", _PAGE_SIZE, token, timeout)
         if token and not entries:  # An empty page may still be followed by a full one.
             entries, token = self._list(source, terms, "tail", "desc", _PAGE_SIZE, token, timeout)
-        return [_line(entry) for entry in reversed(entries)], token
+        return [line_of(entry) for entry in reversed(entries)], token
 
     def latest(self, sources: Sequence[LogSource]) -> dict[str, Instant | None]:
         names = {remote_id(source.remote_name): source.remote_name for source in sources}
@@ -91,8 +103,8 @@ class CloudLogs:
         found: dict[str, Instant | None] = {} if token else dict.fromkeys(names.values())
         label = VERTEX_KINDS[sources[0].scope.kind].log_resource[1]
         for entry in reversed(entries):
-            if name := names.get(_labels(entry).get(label, "")):
-                found[name] = _line(entry).time
+            if name := names.get(labels_of(entry).get(label, "")):
+                found[name] = line_of(entry).time
         return found
 
     def _list(
@@ -123,6 +135,8 @@ class CloudLogs:
         response = self._access.call(_SERVICE, "POST", url, json=body, timeout=timeout or self._timeout)
         if response.status_code == 400 and page_token and use == "read":
             raise InvalidInput("cursor has expired, or is for another replica. Start again without it.")
+        if response.status_code == 429:
+            raise Throttled(failure(_SERVICE, response), code="rate_limit")
         if response.status_code != 200:
             raise Unavailable(failure(_SERVICE, response))
         try:
@@ -150,31 +164,3 @@ def _nanos(instant: Instant) -> int:
 
 def _stamp(nanos: int) -> str:
     return Timestamp(seconds=nanos // 10**9, nanos=nanos % 10**9).ToJsonString()
-
-
-def _parse(text: Any) -> int:
-    """To the nanosecond, which a float cannot hold. 0 if it is no time."""
-    stamp = Timestamp()
-    try:
-        stamp.FromJsonString(text)
-    except ValueError:
-        return 0
-    return stamp.ToNanoseconds()
-
-
-def _arrival(entry: Entry) -> int:
-    return _parse(entry.get("receiveTimestamp") or entry.get("timestamp"))
-
-
-def _labels(entry: Entry) -> dict[str, str]:
-    return dict(entry.get("resource", {}).get("labels", {}))
-
-
-def _line(entry: Entry) -> LogLine:
-    payload = entry.get("jsonPayload") or {}
-    text = entry.get("textPayload", payload.get("message"))
-    if not isinstance(text, str):
-        text = json.dumps(payload, ensure_ascii=False) if payload else ""
-    time = _parse(entry.get("timestamp")) / 1e9 or None
-    replica = _labels(entry).get("task_name", "service")
-    return LogLine(time, replica, text.rstrip("\n"), stderr=entry.get("severity") == "ERROR")

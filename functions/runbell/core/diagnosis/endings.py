@@ -16,6 +16,7 @@ from runbell.core.lifecycle.observations import Evidence
 from runbell.core.text import one_line
 
 _WITHHELD = "Its error is not shown, since the stored request, which says what to mask, cannot be read."
+_UNREAD = "Its logs could not be read, so the cause was decided without them."
 _MAX_PEERS = 16
 
 
@@ -42,6 +43,10 @@ def diagnose(job: Job, remote: Remote, account: Account, evidence: Evidence) -> 
         ending = _failed(cause, explain(cause, shown, finding, _silence(job, remote, evidence)))
     if evidence.secrets_unknown and remote.phase != "cancelled":
         ending = _failed(ending.cause or "unknown", _WITHHELD)
+    # The log has no say in a cause that the platform gave.
+    if evidence.unread and remote.phase == "failed" and not account.cause:
+        said = one_line(ending.message or "", MAX_MESSAGE - len(_UNREAD) - 2).rstrip(". ")
+        ending = ending.model_copy(update={"message": f"{said}. {_UNREAD}"})
     tail = () if evidence.secrets_unknown else log_tail(finding)
     return ending.model_copy(update={"log_tail": tail, "exit_code": account.exit_code})
 
@@ -95,7 +100,7 @@ def _silence(job: Job, remote: Remote, evidence: Evidence) -> str:
     """What to say when the log shows nothing. That means something only if the right log was read."""
     if job.traits.logs != "output" and not remote.inner_job:
         return "See its log in the console."
-    return "Its logs could not be read just then." if evidence.unread else "It logged no reason."
+    return "" if evidence.unread else "It logged no reason."
 
 
 def _cancelled(job: Job, remote: Remote) -> Ending:

@@ -70,6 +70,11 @@ def remote_ended(
     retry_in_doubt = own_failure and undecided and any(_may_retry(job, cause) for cause in _TOLD_BY_LOGS)
     if retry_in_doubt and _may_wait(change, attempt, remote):
         return None
+    if own_failure and evidence.over_quota and ending.cause in ("user_code", "unknown"):
+        # Counted from the first sight, since a whole wave may be found long after it ended.
+        attempt.end_seen_at = attempt.end_seen_at or change.now
+        if change.now - attempt.end_seen_at < change.timing.settle:
+            return None
     if attempt.started_at is None and start_time.proves_a_run(ending.state, ending.cause):
         attempt.started_at = remote.started_at
     if wanted:

@@ -75,6 +75,8 @@ class Evidence:
     """The logs could not be read, as opposed to being empty."""
     secrets_unknown: bool = False
     """The stored request could not be read, so none of the job's own text may be shown."""
+    over_quota: bool = False
+    """The logs are unread only for lack of quota, so a later tick can read them."""
 
 
 @dataclass(frozen=True, slots=True)

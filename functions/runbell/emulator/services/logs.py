@@ -48,12 +48,19 @@ def _id_label(job: Job, label: str) -> str | None:
     return job.public_id if _resource(job)[1] == label else None
 
 
+def _searched(entry: _Entry, *, service: bool) -> str:
+    """A search ignores case. The platform's lines are plain text, and a job's own are JSON."""
+    return entry.line.text.lower() if (entry.line.task == "service") == service else ""
+
+
 _FIELDS = {
     "resource.type": filters.Field(lambda entry: _resource(entry.job)[0]),
     "resource.labels.job_id": filters.Field(lambda entry: _id_label(entry.job, "job_id")),
     "resource.labels.pipeline_job_id": filters.Field(lambda entry: _id_label(entry.job, "pipeline_job_id")),
     "resource.labels.location": filters.Field(lambda entry: entry.job.location),
     "resource.labels.task_name": filters.Field(lambda entry: entry.line.task, ("=", "!=", ":")),
+    "textPayload": filters.Field(lambda entry: _searched(entry, service=True), (":",), str.lower),
+    "jsonPayload.message": filters.Field(lambda entry: _searched(entry, service=False), (":",), str.lower),
     "timestamp": filters.Field(lambda entry: entry.at, filters.ORDER, wire.parse_time),
     "receiveTimestamp": filters.Field(lambda entry: entry.line.received, filters.ORDER, wire.parse_time),
     "insertId": filters.Field(lambda entry: entry.insert_id, filters.ORDER),

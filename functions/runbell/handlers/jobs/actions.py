@@ -1,5 +1,8 @@
 """Doing what the lifecycle asks for, and reporting what that showed."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 from runbell.core.job.record import Job
 from runbell.core.job.remote import Remote
 from runbell.core.kinds import KINDS
@@ -105,12 +108,32 @@ def _gather(services: Services, job: Job, remote: Remote, budget: CallBudget) ->
         secrets = load_request(services, job.id).secrets
     except codec.Unreadable:
         secrets = None
-    lines, fault = None, None
+    evidence = o.Evidence((), secrets or (), measured, secrets_unknown=secrets is None)
+    source = log_source(services, job, remote)
+    return _with_log(services, job, source, budget, evidence) if source else evidence
+
+
+def log_source(services: Services, job: Job, remote: Remote) -> LogSource | None:
+    """The log that the job's ending needs, if any."""
+    attempt = job.attempts[-1]
     kind, name = remote.inner_job or (job.kind, remote.name)
-    if explain and KINDS[kind].logs and (ran or remote.phase != "cancelled"):
-        blamed = services.rules.dialect(job).read_error(remote).replica
-        source = LogSource(job.scope._replace(kind=kind), name, attempt.created_at, blamed)
-        lines, fault = budget.best_effort(services, job, "logs", lambda: services.logs[kind].tail(source))
-    return o.Evidence(
-        lines or (), secrets or (), measured, fault is not None, secrets_unknown=secrets is None
-    )
+    needless = remote.phase == "succeeded" and job.traits.keeps_logs
+    never_ran = remote.phase == "cancelled" and attempt.started_at is None
+    if needless or never_ran or not KINDS[kind].logs:
+        return None
+    blamed = services.rules.dialect(job).read_error(remote).replica
+    return LogSource(job.scope._replace(kind=kind), name, attempt.created_at, blamed)
+
+
+def _with_log(
+    services: Services, job: Job, source: LogSource, budget: CallBudget, evidence: o.Evidence
+) -> o.Evidence:
+    def read() -> o.Evidence:
+        if budget.may_read_logs:
+            with suppress(Throttled):
+                return replace(evidence, lines=services.logs[source.scope.kind].tail(source))
+        return replace(evidence, unread=True, over_quota=True)
+
+    if source in budget.tails:
+        return replace(evidence, lines=budget.tails[source])
+    return budget.best_effort(services, job, "logs", read)[0] or replace(evidence, unread=True)

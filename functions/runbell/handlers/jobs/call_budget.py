@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from runbell.core.job.record import Job
+from runbell.core.job.remote import LogLine
 from runbell.core.model import Instant
 from runbell.handlers.services import Services, report
-from runbell.ports import Clock, Throttled, Unavailable
+from runbell.ports import Clock, LogSource, Throttled, Unavailable
 
 T = TypeVar("T")
 MAX_UNCLEAR_CREATES = 3
@@ -31,6 +32,9 @@ class CallBudget:
         self._unclear_creates: Counter[str] = Counter()
         self.hung: dict[str, str] = {}
         """The optional services that have hung, with their faults. This pass does not try them again."""
+        self.tails: dict[LogSource, list[LogLine]] = {}
+        """Logs that were read ahead, for a wave of endings."""
+        self.may_read_logs = True
 
     @property
     def in_time(self) -> bool:

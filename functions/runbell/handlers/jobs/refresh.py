@@ -3,9 +3,13 @@
 from runbell.core.job.record import Job
 from runbell.core.lifecycle import observations as o
 from runbell.handlers.jobs.advance import advance
+from runbell.handlers.jobs.call_budget import CallBudget
 from runbell.handlers.records.job_records import Entry
 from runbell.handlers.services import Services
 from runbell.ports import Unavailable
+
+HINTED_LOGS = 10
+"""A minute, for each project. Further endings leave the quota to the tick, which reads many logs a call."""
 
 
 def look(services: Services, job: Job) -> o.Observation:
@@ -27,4 +31,11 @@ def look_and_advance(services: Services, entry: Entry) -> Job:
         observation = look(services, entry.job)
     except Unavailable as error:
         observation = o.Unreachable(str(error))
-    return advance(services, entry, observation).job
+    budget = CallBudget(services.clock)
+    if isinstance(observation, o.Seen) and observation.remote.phase == "failed":
+        scope = entry.job.scope
+        # A backend that does not keep logs has no quota on them, and this may be the last chance.
+        budget.may_read_logs = not entry.job.traits.keeps_logs or services.hints.take(
+            f"logs/{scope.project}", services.clock(), HINTED_LOGS
+        )
+    return advance(services, entry, observation, budget).job

@@ -5,6 +5,7 @@ from runbell.core.lifecycle import observations as o
 from runbell.handlers.jobs.advance import flush
 from runbell.handlers.jobs.refresh import look
 from runbell.handlers.services import report
+from runbell.handlers.tick import waves
 from runbell.handlers.tick.scope_pass import ScopePass
 from runbell.ports import Unavailable
 
@@ -26,7 +27,9 @@ def follow(work: ScopePass) -> None:
     work.jobs.wake_changed(listing.by_name)
     launched = [job for job in work.jobs.awake() if _is_launched(job)]
     listing.add_finished(launched)
-    work.take_turns("follow", {job.id for job in launched}, lambda job: _look_at(work, job))
+    wave = waves.find(work, launched)
+    work.take_turns("follow", {job.id for job in launched} - wave.keys(), lambda job: _look_at(work, job))
+    waves.end(work, wave, lambda job: _look_at(work, job))
 
 
 def launch(work: ScopePass) -> None:

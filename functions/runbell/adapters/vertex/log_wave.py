@@ -1,0 +1,152 @@
+"""The ends of many jobs' logs, in a few calls.
+
+A page holds 1,000 lines, which three talkative jobs can fill. So one search finds where each job's error
+starts, and one read takes each log from there on. The search only saves reading: what a job is given is
+always the unbroken end of its log.
+"""
+
+import json
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from runbell.adapters.vertex.log_entries import Entry, labels_of, line_of
+from runbell.core.diagnosis.lines import TRACEBACK
+from runbell.core.diagnosis.root import shows_an_error
+from runbell.core.job.remote import LogLine, remote_id
+from runbell.formats.vertex.kinds import VERTEX_KINDS
+from runbell.ports import LogSource
+
+SHORTAGE_WORDS = (
+    "out of memory",
+    "OutOfMemory",
+    "MemoryError",
+    "OOM when",
+    "RESOURCE_EXHAUSTED",
+    "ResourceExhausted",
+    "allocate memory",
+    "failed to allocate",
+    "bad_alloc",
+    "ALLOC_FAILED",
+    "No space left",
+)
+_MAX_CLAUSES = 17_000
+"""Characters. A filter may have 20,000, and the other terms need the rest."""
+_MAX_CHARACTERS = 300_000
+"""What is kept of one job's log."""
+_SIGNS, _ERROR_LINES, _PLAIN_LINES = 20, 300, 50
+_PLAIN_PAGES = 6
+"""Logs with no sign of an error must leave quota for the rest of the wave."""
+_SMALL_PAGE, _FULL_PAGE, _PAGE_CHARACTERS = 250, 1000, 10_000_000
+_SAME_ERROR = 60.0
+
+Fetch = Callable[[list[str], int, str], tuple[list[Entry], str]]
+"""From terms, a page size and a page token, to entries (newest first) and the next token."""
+
+
+class _Found(NamedTuple):
+    line: LogLine
+    stamp: str
+    insert_id: str
+
+
+class _End(NamedTuple):
+    job: str
+    found: list[_Found]
+    """Newest first."""
+    whole: bool
+
+
+class LogWave:
+    def __init__(self, sources: Sequence[LogSource], fetch: Fetch) -> None:
+        self._sources = {remote_id(source.remote_name): source for source in sources}
+        self._fetch = fetch
+        self._resource, self._label = VERTEX_KINDS[sources[0].scope.kind].log_resource
+
+    def tails(self) -> Iterator[tuple[LogSource, list[LogLine]]]:
+        """Leaves out a job whose log needs a closer look. Raises what `fetch` raises."""
+        words = " OR ".join(map(json.dumps, (TRACEBACK, *SHORTAGE_WORDS)))
+        search = f"(textPayload:({words}) OR jsonPayload.message:({words}))"
+        everyone = {job: self._about(job) for job in self._sources}
+        starts = {
+            job: f"({everyone[job]} AND {_beyond(_error_start(signs, self._sources[job].blamed), '>', '>=')})"
+            for job, signs, _ in self._ends(everyone, _SIGNS, [search])
+            if signs
+        }
+        for job, found, _ in self._ends(starts, _ERROR_LINES):
+            source, lines = self._sources[job], [each.line for each in reversed(found)]
+            if shows_an_error(lines) and _includes_blamed(source, lines):
+                yield source, lines
+        plain = {job: clause for job, clause in everyone.items() if job not in starts}
+        for job, found, whole in self._ends(plain, _PLAIN_LINES, pages=_PLAIN_PAGES):
+            source, lines = self._sources[job], [each.line for each in reversed(found)]
+            if whole or _includes_blamed(source, lines):
+                yield source, lines
+
+    def _about(self, job: str) -> str:
+        return f"resource.labels.{self._label}={json.dumps(job)}"
+
+    def _ends(
+        self, clauses: dict[str, str], most: int, terms: Sequence[str] = (), pages: float = math.inf
+    ) -> Iterator[_End]:
+        """The newest entries that match each job's clause. A job that has enough leaves the filter."""
+        for group in _groups(clauses):
+            found: dict[str, list[_Found]] = {job: [] for job in group}
+            position: list[str] = []
+            size, token = _SMALL_PAGE, ""
+            while found and pages > 0:
+                pages -= 1
+                wanted = f"({' OR '.join(clauses[job] for job in found)})"
+                entries, token = self._fetch(
+                    [f'resource.type="{self._resource}"', wanted, *terms, *position], size, token
+                )
+                page = [(labels_of(entry).get(self._label, ""), _found(entry)) for entry in entries]
+                for job, each in page:
+                    if job in found:
+                        found[job].append(each)
+                        held = sum(len(kept.line.text) for kept in found[job])
+                        if len(found[job]) >= most or held >= _MAX_CHARACTERS:
+                            yield _End(job, found.pop(job), whole=False)
+                if not token:
+                    yield from (_End(job, kept, whole=True) for job, kept in found.items())
+                    break
+                if page:  # A token is only good for the same filter, so the next page goes by position.
+                    position, token = [_beyond(page[-1][1], "<", "<")], ""
+                    average = sum(len(each.line.text) for _, each in page) // len(page) + 1
+                    size = min(_FULL_PAGE, _PAGE_CHARACTERS // average + 1)
+
+
+def _found(entry: Entry) -> _Found:
+    return _Found(line_of(entry), str(entry.get("timestamp")), str(entry.get("insertId")))
+
+
+def _groups(clauses: dict[str, str]) -> Iterator[list[str]]:
+    jobs = list(clauses)
+    size = max(1, _MAX_CLAUSES // (max(map(len, clauses.values()), default=0) + len(" OR ")))
+    return (jobs[start : start + size] for start in range(0, len(jobs), size))
+
+
+def _beyond(place: _Found, time_is: str, id_is: str) -> str:
+    """Entries are in order of time, and then of id."""
+    stamp, insert_id = json.dumps(place.stamp), json.dumps(place.insert_id)
+    return f"timestamp{time_is}={stamp} AND (timestamp{time_is}{stamp} OR insertId{id_is}{insert_id})"
+
+
+def _error_start(signs: list[_Found], blamed: str | None) -> _Found:
+    """Early enough for the job's last error, and for the blamed replica's."""
+    theirs = [sign for sign in signs if sign.line.replica == blamed]
+    return max(_last_error(signs), _last_error(theirs or signs), key=signs.index)
+
+
+def _last_error(signs: list[_Found]) -> _Found:
+    """The traceback of the last shortage, or else the first of the last run of tracebacks."""
+    recent = [sign for sign in signs if (signs[0].line.time or 0) - (sign.line.time or 0) <= _SAME_ERROR]
+    for index, sign in enumerate(recent):
+        if any(word.lower() in sign.line.text.lower() for word in SHORTAGE_WORDS):
+            own = (each for each in recent[index:] if each.line.replica == sign.line.replica)
+            return next((each for each in own if TRACEBACK in each.line.text), sign)
+    return recent[-1]
+
+
+def _includes_blamed(source: LogSource, lines: list[LogLine]) -> bool:
+    return any(source.blamed in (None, line.replica) for line in lines)
