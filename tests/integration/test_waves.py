@@ -2,13 +2,15 @@
 
 from collections import Counter
 
+from runbell.adapters.vertex.log_wave import SHORTAGE_WORDS
+from runbell.core.diagnosis.error_rules import SHORTAGES
 from runbell.emulator import Fault, Outcome
 from runbell.handlers.tick import poll
 from tests.support.failure_logs import exited, traceback
 
 OOM = traceback("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB")
 ROWS = [f"row {number}" for number in range(300)]
-RETRY = {"max_attempts": 2, "on": ["out_of_memory"]}
+RETRY = {"max_attempts": 2, "causes": ["out_of_memory"]}
 UNREAD = "Its logs could not be read, so the cause was decided without them."
 
 
@@ -37,14 +39,14 @@ def jobs(rig, names):
 
 
 def test_500_jobs_out_of_gpu_memory_are_all_retried_though_hints_come_first(rig):
-    names = start(rig, [ROWS + OOM] * 500, retry=RETRY)
+    names = start(rig, [ROWS[:200] + OOM] * 500, retry=RETRY)
     fail(rig, names)
     rig.clock.now += 59
     for name in names[:100]:
         poll.poll_remote(rig.services, name.rpartition("/")[2])
     rig.tick(every=1)
-    assert Counter(job["attempts"][0]["cause"] for job in jobs(rig, names)) == {"out_of_memory": 500}
-    assert {job["state"] for job in jobs(rig, names)} == {"retrying"}
+    endings = Counter((job["state"], job["attempts"][0]["cause"]) for job in jobs(rig, names))
+    assert endings == {("retrying", "out_of_memory"): 500}
     assert rig.emulator.calls["logs"] <= 45
 
 
@@ -107,3 +109,8 @@ def test_a_search_that_fails_leaves_the_wave_to_single_reads(rig):
     rig.emulator.fail(Fault("logs", 400))
     rig.tick()
     assert {job["cause"] for job in jobs(rig, names)} == {"out_of_memory"}
+
+
+def test_the_search_finds_each_kind_of_shortage():
+    for rule in SHORTAGES.rules:
+        assert any(word.lower() in rule.example.lower() for word in SHORTAGE_WORDS), rule.example

@@ -24,10 +24,15 @@ SHORTAGE_WORDS = (
     "OOM when",
     "RESOURCE_EXHAUSTED",
     "ResourceExhausted",
+    "Resource exhausted",
     "allocate memory",
     "failed to allocate",
     "bad_alloc",
     "ALLOC_FAILED",
+    "MemoryAllocation",
+    "OUT_OF_MEMORY",
+    "exceeded hbm",
+    "insufficient memory",
     "No space left",
 )
 _MAX_CLAUSES = 17_000
