@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from runbell.core.job.remote import LogLine, Remote, Scope
 from runbell.core.job.request import Body, Experiment, ExperimentNames
+from runbell.core.metrics.reading_allowance import ReadingAllowance
 from runbell.core.metrics.series import Point
 from runbell.core.model import Instant
 
@@ -275,6 +276,9 @@ class EventFile(NamedTuple):
 
 class Metrics(Protocol):
     """TensorBoard event files. Every method may raise Unavailable, and gives up within seconds."""
+
+    allowance: ReadingAllowance
+    """Shared by all that read through this in one process."""
 
     def files(self, directory: str) -> list[EventFile]:
         """The event files below a gs:// directory, up to a bound. A missing directory has none."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from runbell.core.job.remote import LogLine, Remote, Scope
 from runbell.core.job.request import ExperimentNames
 from runbell.core.job.view import rfc3339
+from runbell.core.metrics.reading_allowance import ReadingAllowance
 from runbell.core.metrics.series import Point
 from runbell.ports import EventFile, Refused, Throttled, TryLater, Unavailable
 
@@ -177,7 +178,7 @@ class FakeMetrics:
     """Each job with an output directory reports its loss once a minute. Some never improve."""
 
     def __init__(self, world):
-        self.world = world
+        self.world, self.allowance = world, ReadingAllowance()
 
     def files(self, directory):
         return [

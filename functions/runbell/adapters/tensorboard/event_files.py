@@ -23,6 +23,7 @@ _HEADER, _CHECKSUM = struct.Struct("<QI"), struct.Struct("<I")
 _FLOAT, _DOUBLE = struct.Struct("<f"), struct.Struct("<d")
 _DT_FLOAT, _DT_DOUBLE = 1, 2
 _SMALLEST_NORMAL = 2.0**-126
+_DIGITS = tuple(f"%.{digits}g" for digits in range(1, 10))
 _LIKE_A_HEADER = re.compile(rb"(?=.{4}\0{4}(?!\0{4}))", re.DOTALL)
 """A length below 4 GiB, then a checksum that is not zero."""
 _EVALUATION = re.compile(r"(val|valid|validation|eval|evaluation|test|dev)([-_].*)?", re.IGNORECASE)
@@ -65,7 +66,7 @@ def split(data: bytes, remaining: int) -> Split:
     at = 0
     while at + _HEADER.size <= len(data):
         length, checksum = _HEADER.unpack_from(data, at)
-        if checksum != _masked_crc(data[at : at + 8]):
+        if checksum != _length_crc(length):
             at = _next_header(data, at)
             continue
         start = at + _HEADER.size
@@ -76,8 +77,10 @@ def split(data: bytes, remaining: int) -> Split:
             at = end
         elif end > len(data):
             break
-        elif _CHECKSUM.unpack_from(data, start + length)[0] == _masked_crc(data[start : start + length]):
-            records.append(data[start : start + length])
+        elif _CHECKSUM.unpack_from(data, start + length)[0] == _masked_crc(
+            record := data[start : start + length]
+        ):
+            records.append(record)
             at = end
         else:
             # It may have been cut short, with sound records where its end should be.
@@ -142,8 +145,8 @@ def _shortest(number: float) -> float:
         return number
     packed = _FLOAT.pack(number)
     # At full precision, six digits also find any shorter form.
-    for digits in range(6 if abs(number) >= _SMALLEST_NORMAL else 1, 10):
-        if _FLOAT.pack(short := float(f"{number:.{digits}g}")) == packed:
+    for form in _DIGITS[5:] if abs(number) >= _SMALLEST_NORMAL else _DIGITS:
+        if _FLOAT.pack(short := float(form % number)) == packed:
             return short
     return number
 
@@ -153,6 +156,11 @@ def _next_header(data: bytes, after: int) -> int:
     found = _LIKE_A_HEADER.search(data, after + 1)
     last = len(data) - _HEADER.size + 1
     return min(found.start(), last) if found else last
+
+
+@functools.lru_cache(maxsize=1024)
+def _length_crc(length: int) -> int:
+    return _masked_crc(length.to_bytes(8, "little"))
 
 
 def _masked_crc(data: bytes) -> int:

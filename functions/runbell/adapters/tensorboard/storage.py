@@ -12,13 +12,14 @@ from google.auth.transport.requests import AuthorizedSession
 
 from runbell.adapters.google.access import GoogleAccess
 from runbell.adapters.tensorboard import event_files
+from runbell.core.metrics.reading_allowance import ReadingAllowance
 from runbell.core.metrics.series import Point
 from runbell.core.text import one_line
 from runbell.ports import EventFile, Throttled, Unavailable
 
 LONGEST_CALL = 5.0
 MAX_LISTED, MAX_FILES = 1000, 200
-MAX_BYTES, MAX_FETCHES = 2 * 1024 * 1024, 32
+MAX_BYTES, MAX_FETCHES, MAX_POINTS = 2 * 1024 * 1024, 32, 50_000
 """For one `read`."""
 FIRST_WINDOW, SMALLEST_WINDOW, LARGEST_WINDOW = 64 * 1024, 4 * 1024, 1024 * 1024
 
@@ -29,6 +30,7 @@ class TensorBoardFiles:
         self._timeout = min(timeout, LONGEST_CALL)
         self._lock = threading.Lock()
         self._client: Any = None
+        self.allowance = ReadingAllowance()
 
     def files(self, directory: str) -> list[EventFile]:
         """The newest ones, oldest first."""
@@ -70,7 +72,7 @@ class TensorBoardFiles:
             points += [point for record in records for point in event_files.scalars(record, folder)]
             window = SMALLEST_WINDOW if used > len(data) else min(window * 4, LARGEST_WINDOW)
             data, offset = data[used:], offset + used
-            if waiting or (used and time.monotonic() > deadline):
+            if waiting or len(points) >= MAX_POINTS or (used and time.monotonic() > deadline):
                 break
         return points, offset
 

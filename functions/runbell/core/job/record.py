@@ -117,6 +117,8 @@ class Results(Model):
     step: int | None = None
     files_digest: str | None = None
     """Stands for the event files as they were when last read to the end."""
+    asked_for_at: Added[Instant | None] = None
+    """When someone last read the curves, to within a few minutes."""
     best_trial: dict[str, Any] | None = None
 
 

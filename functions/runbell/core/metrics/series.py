@@ -70,6 +70,9 @@ class Series(Model):
     def add(self, step: int, value: Value) -> None:
         """A step that comes again replaces its earlier value."""
         points = self.points
+        if not points or points[-1][0] < step:
+            points.append((step, value, 1))
+            return
         index = bisect_left(points, step, key=lambda point: point[0])
         if index < len(points) and points[index][0] == step:
             points[index] = (step, value, points[index][2])
@@ -150,8 +153,10 @@ class Curves(Record):
         elif source == series.source and point.step < series.step:
             series.go_back(opened, point.step)
         if not series.points or point.step >= series.step:
-            series.step, series.attempt = point.step, max(attempt, series.attempt)
-            series.time, series.source = point.time, source
+            # One update, since four assignments to a model take longer than parsing the point did.
+            vars(series).update(
+                step=point.step, attempt=max(attempt, series.attempt), time=point.time, source=source
+            )
         series.add(point.step, _storable(point.value))
 
     def _restart(self, first: Series, step: int, time: Instant, attempt: int) -> None:

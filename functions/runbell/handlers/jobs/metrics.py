@@ -11,19 +11,22 @@ from runbell.core.lifecycle.observations import Measured
 from runbell.core.masking import mask
 from runbell.core.metrics import missing_metric
 from runbell.core.metrics.ownership import CLOCK_SLACK, log_directory
+from runbell.core.metrics.reading_allowance import holding
 from runbell.core.metrics.series import Curves
 from runbell.core.metrics.stopping import judge
 from runbell.core.model import Instant
 from runbell.handlers.jobs.log_directory import LONGEST_RUN, LogDirectory
 from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.stored_request import load_request
-from runbell.handlers.services import Services
+from runbell.handlers.services import Services, report
 from runbell.ports import EventFile, Stale, Stored, Unavailable
 
 MAX_FILES = 200
-_FIRST_FILE_WITHIN = 600.0
+PROMPT_FOR = 600.0
+"""A job is looked at on every tick for this long after it starts, and after someone reads its curves."""
+_READER_WAITS = 3.0
 
-Share = Literal["stopping", "metrics", "fileless"]
+Share = Literal["stopping", "metrics", "unread", "fileless"]
 
 
 def share_of(job: Job, now: Instant) -> Share | None:
@@ -33,12 +36,18 @@ def share_of(job: Job, now: Instant) -> Share | None:
         return None
     if job.policy.early_stopping:
         return "stopping"
-    young = now - (attempt.started_at or now) < _FIRST_FILE_WITHIN
-    return "metrics" if young or job.results.files_digest or job.results.metrics else "fileless"
+    results = job.results
+    behind = results.metrics and not results.files_digest
+    if behind or now - max(attempt.started_at or now, results.asked_for_at or 0) < PROMPT_FOR:
+        return "metrics"
+    return "unread" if results.files_digest else "fileless"
 
 
-def measure(services: Services, job: Job, deadline: Instant) -> Measured | None:
-    """None if there is nothing new, which costs one list call and no use of the store."""
+def measure(services: Services, job: Job, deadline: Instant, *, last: bool = True) -> Measured | None:
+    """None if there is nothing new, which costs one list call and no use of the store.
+
+    The `last` look, at an attempt's end, gives the final values even if the curves cannot be caught up.
+    """
     directory, attempt, rule = log_directory(job), job.live, job.policy.early_stopping
     if directory is None or attempt is None or services.metrics is None:
         return None
@@ -51,14 +60,27 @@ def measure(services: Services, job: Job, deadline: Instant) -> Measured | None:
         return None
     if _digest(job, files, job.results.metrics, now) == job.results.files_digest:
         return None
+    with holding(services.metrics.allowance.looking, deadline - now) as held:
+        # A last look has no next tick to wait for, and past its deadline it reads only the files' ends.
+        return _look(services, job, directory, files, deadline, last) if held or last else None
+
+
+def _look(
+    services: Services, job: Job, directory: str, files: list[EventFile], deadline: Instant, last: bool
+) -> Measured | None:
+    attempt, rule, now = job.attempts[-1], job.policy.early_stopping, services.clock()
     stored = services.store.get("attachments", _key(job))
     curves = codec.decode(Curves, stored) if stored else Curves()
     known = set(curves.series) if curves.sources is not None else set()
     masked = {name: curves.series[name].masked for name in known}
-    logs = LogDirectory(services, job, directory, files, curves, deadline)
+    logs = LogDirectory(services, job, directory, files, curves, deadline, last=last)
     _mask_names(services, job, curves, masked)
-    if files and not _save(services, job, curves, stored):
+    if files and not _save(services, job, curves, stored) and not last:
         return None  # Another tick has read the same bytes.
+    if last and not logs.caught_up:
+        masked = {name: series.masked for name, series in curves.series.items()}
+        logs.add_ends(curves)
+        _mask_names(services, job, curves, masked)
 
     shown = _shown_names(job, curves)
     latest = {shown[name]: value for name, value in curves.latest().items()}
@@ -77,7 +99,11 @@ def measure(services: Services, job: Job, deadline: Instant) -> Measured | None:
 
 
 def read_metrics(services: Services, job_id: str) -> dict[str, Any]:
-    job = job_records.require(services, job_id).job
+    job, version = job_records.require(services, job_id)
+    try:
+        _attend_to_reader(services, job, version)
+    except Unavailable as error:  # The stored curves are still worth showing.
+        report("metrics.failed", error, job=job.id)
     stored = services.store.get("attachments", _key(job))
     curves = codec.decode(Curves, stored) if stored else Curves()
     shown = _shown_names(job, curves)
@@ -93,6 +119,22 @@ def read_metrics(services: Services, job_id: str) -> dict[str, Any]:
 def forget(services: Services, job: Job) -> None:
     with suppress(Unavailable):  # They expire by themselves.
         services.store.delete("attachments", _key(job))
+
+
+def _attend_to_reader(services: Services, job: Job, version: object) -> None:
+    """Has ticks look at the job promptly from now on, and reads what they have not come round to."""
+    now = services.clock()
+    share = share_of(job, now)
+    if share in (None, "stopping"):
+        return
+    if now - (job.results.asked_for_at or 0) >= PROMPT_FOR / 2:
+        marked = job.model_copy(update={"results": job.results.model_copy(update={"asked_for_at": now})})
+        with suppress(Stale):  # The next read tries again.
+            services.store.replace_if_unchanged(
+                "jobs", job.id, job_records.job_row(services, marked), version
+            )
+    if share != "metrics":
+        measure(services, job, now + _READER_WAITS, last=False)
 
 
 def _apply(

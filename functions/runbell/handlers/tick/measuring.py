@@ -1,24 +1,58 @@
 """The step that reads what is new in jobs' event files."""
 
 import math
+import threading
 from functools import partial
+from itertools import compress
 
 from runbell.core.job.record import Job
-from runbell.handlers.jobs.metrics import measure
-from runbell.handlers.tick.scope_pass import ScopePass
+from runbell.handlers.jobs.metrics import Share, measure
+from runbell.handlers.tick.scope_pass import WIDTH, ScopePass
+from runbell.ports import Unavailable
 
 MEASURED = 100
 """Jobs whose event files are looked at in one pass, from each share."""
+UNREAD_EVERY, FILELESS_EVERY = 5, 10
+"""Each look is charged for, so a job that nobody is waiting on gets one in about this many ticks."""
+_WITHOUT_A_RULE: tuple[Share, ...] = ("metrics", "unread", "fileless")
 
 
 def read_metrics(work: ScopePass) -> None:
     """Jobs that may be stopped early have a share of their own, so that the rest cannot slow that."""
     read = partial(_measure, work)
     work.take_turns("stopping", work.jobs.measurable("stopping"), read, MEASURED)
-    work.take_turns("metrics", work.jobs.measurable("metrics"), read, MEASURED)
-    # Many jobs never write an event file, and each look is charged for.
-    fileless = work.jobs.measurable("fileless")
-    work.take_turns("fileless", fileless, read, min(math.ceil(len(fileless) / 10), MEASURED))
+    # A look can move a job to another share, which must not earn it a second look.
+    prompt, unread, fileless = (work.jobs.measurable(share) for share in _WITHOUT_A_RULE)
+    work.take_turns("metrics", prompt, read, MEASURED)
+    work.take_turns("unread", unread, read, _part(unread, UNREAD_EVERY))
+    work.each(work.jobs.wake(_with_first_files(work, fileless)), read)
+
+
+def _part(ids: set[str], every: int) -> int:
+    return min(math.ceil(len(ids) / every), MEASURED)
+
+
+def _with_first_files(work: ScopePass, fileless: set[str]) -> list[str]:
+    """Of the jobs whose turn it is, those that may now have an event file. Other records stay unread."""
+    metrics, failed = work.services.metrics, threading.Event()
+    if metrics is None or not work.budget.in_time or "metrics" in work.budget.hung:
+        return []
+    first, count = work.status.turns.pop("fileless", ""), _part(fileless, FILELESS_EVERY)
+    order = sorted(fileless, key=lambda job_id: (job_id < first, job_id))
+    if order[count:]:
+        work.status.turns["fileless"] = order[count]
+
+    def may_have_files(job_id: str) -> bool:
+        directory = work.jobs.awaited_directory(job_id)
+        try:
+            return (
+                not directory or failed.is_set() or (work.budget.in_time and bool(metrics.files(directory)))
+            )
+        except Unavailable:
+            failed.set()  # A full look reports the fault, and gives up on a service that hangs.
+            return True
+
+    return list(compress(order, work.services.side_by_side(may_have_files, order[:count], WIDTH)))
 
 
 def _measure(work: ScopePass, job: Job) -> bool:
@@ -26,7 +60,7 @@ def _measure(work: ScopePass, job: Job) -> bool:
     if "metrics" in budget.hung:
         return False
     measured, fault = budget.best_effort(
-        work.services, job, "metrics", lambda: measure(work.services, job, budget.deadline)
+        work.services, job, "metrics", lambda: measure(work.services, job, budget.deadline, last=False)
     )
     if fault and job.policy.early_stopping:
         work.problem("metrics", f"Job {job.id} cannot be stopped early: {fault}")

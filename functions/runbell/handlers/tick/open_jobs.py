@@ -60,6 +60,10 @@ class OpenJobs:
         resting = {job_id for job_id, line in self._resting.items() if line.share == share}
         return resting | {job.id for job in self.awake() if share_of(job, self._services.clock()) == share}
 
+    def awaited_directory(self, job_id: str) -> str | None:
+        """Where a resting job that has written no event file would write one."""
+        return self._resting.get(job_id, Line()).directory
+
     def wake(self, ids: Collection[str]) -> list[Job]:
         """In the order given, without any whose record has since been closed or moved."""
         asleep = [job_id for job_id in ids if job_id not in self.entries]

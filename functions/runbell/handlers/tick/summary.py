@@ -13,6 +13,7 @@ from runbell.core.ids import digest
 from runbell.core.job.record import Job
 from runbell.core.job.remote import Scope
 from runbell.core.lifecycle.stage import stage, wake_at
+from runbell.core.metrics.ownership import log_directory
 from runbell.core.model import Instant, Record
 from runbell.handlers.jobs.metrics import Share, share_of
 from runbell.handlers.records import codec
@@ -33,20 +34,24 @@ class Line(NamedTuple):
     started_at: Instant | None = None
     share: Share | None = None
     watched: bool = False
+    directory: str | None = None
+    """Where its first event file would be, so that looking for one takes no read of the record."""
 
 
 def line_of(job: Job, now: Instant) -> Line:
     attempt = job.attempts[-1] if job.attempts else None
     if attempt is None or attempt.remote_name is None:
         return Line()
+    share = share_of(job, now)
     return Line(
         wake_at(job) if stage(job) == "following" else 0,
         attempt.remote_name,
         attempt.state,
         attempt.remote_updated_at,
         attempt.started_at,
-        share_of(job, now),
+        share,
         job.watched,
+        log_directory(job) if share == "fileless" else None,
     )
 
 

@@ -1,0 +1,126 @@
+"""What reading event files takes: long files in CPU and memory, and ordinary ones in money.
+
+These run Runbell on a clock of their own, with SQLite in Firestore's place.
+"""
+
+import io
+import json
+import random
+import resource
+import subprocess
+import sys
+import time
+from collections import Counter
+
+from benchmarks.counting import CountingStore
+from benchmarks.seeding import seed
+from runbell.emulator import Outcome
+from runbell.handlers.tick import poll
+from runbell.local.stepped import Stepped
+
+PRICES = {"reads": 0.06 / 1e5, "writes": 0.18 / 1e5, "lists": 0.005 / 1e3, "fetches": 0.0004 / 1e3}
+TICKS_A_MONTH, TICKS_A_JOB, YOUNG_TICKS = 43_200, 240, 10
+
+
+def _records(steps, now):
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    written, values = io.BytesIO(), random.Random(1)
+    for step in steps:
+        summary = Summary(value=[Summary.Value(tag="loss", simple_value=values.random())])
+        RecordWriter(written).write(Event(wall_time=now, step=step, summary=summary).SerializeToString())
+    return written.getvalue()
+
+
+def _start(world, count, **options):
+    def add(location, bodies):
+        return [world.emulator.add(world.services.settings.project, location, b)["name"] for b in bodies]
+
+    world.emulator.script(Outcome("never", logs=[]))
+    seed(world.services, add, count, **options)
+    return [f"gs://out/job-{n:06d}/logs/events.out.tfevents.{world.clock.now:.0f}.host" for n in range(count)]
+
+
+def spending(*, output, writing, jobs=100):
+    """What an average tick of these jobs' lives uses: the young ones, and ten that stand for the rest."""
+    with Stepped() as world:
+        files, services = _start(world, jobs, output=output), world.services
+        store = services.store = CountingStore(services.store)
+        listed, list_files = [], services.metrics.files
+        services.metrics.files = lambda directory: listed.append(directory) or list_files(directory)
+        world.bus.subscribe("counted", "events")
+        average = Counter()
+        for tick in range(YOUNG_TICKS + 12):
+            world.clock.now += 60
+            data = _records([tick], world.clock.now)
+            for file in files if writing else []:
+                world.emulator.write(file, data, append=True)
+            for counted in store.counts, world.emulator.calls, listed:
+                counted.clear()
+            poll.tick(services)
+            used = store.counts + Counter(
+                lists=len(listed),
+                fetches=world.emulator.calls["storage"] - len(listed),
+                publishes=sum(iter(lambda: world.bus.deliver("counted", lambda _: True), 0)),
+            )
+            weight = 1 if tick < YOUNG_TICKS + 2 else (TICKS_A_JOB - YOUNG_TICKS - 2) / 10
+            average.update({what: count * weight / TICKS_A_JOB for what, count in used.items()})
+        return average
+
+
+def monthly(used):
+    return TICKS_A_MONTH * sum(used[what] * price for what, price in PRICES.items())
+
+
+def metrics_cost(_google):
+    """Beyond what the same jobs cost with no output directory."""
+    base = spending(output=False, writing=False)
+    for what, writing, target in ("new values each minute", True, 20), ("no event files", False, None):
+        used = spending(output=True, writing=writing) - base
+        counts = ", ".join(f"{used[each]:.0f} {each}" for each in (*PRICES, "publishes"))
+        cost = monthly(used)
+        figure = f"${cost:.2f} a month (a tick: {counts})"
+        yield (
+            f"Live metrics, 100 jobs with {what}",
+            figure,
+            target and f"${target}",
+            target and cost <= target,
+        )
+
+
+def long_files(_google):
+    probe = subprocess.run([sys.executable, "-m", __name__], stdout=subprocess.PIPE, check=True)
+    cpu, longest, megabytes = json.loads(probe.stdout)
+    what = "8 event files of 28 MB"
+    yield f"{what}: catching up", f"{len(cpu)} ticks, {sum(cpu):.0f} s of CPU", None, None
+    yield f"{what}: longest tick", f"{longest:.1f} s, {max(cpu):.1f} s of CPU", "60 s", longest < 60
+    yield f"{what}: memory", f"{megabytes:.0f} MB", "256 MB", megabytes < 256
+
+
+def _catch_up(steps=700_000):
+    """The memory includes the emulator's, and the one copy of the file that it serves to all eight."""
+    import runbell.web.entry  # noqa: F401 - The function holds this in memory too.
+    from runbell.handlers.records.job_records import require
+
+    with Stepped() as world:
+        files, data = _start(world, 8, output=True), _records(range(steps), world.clock.now)
+        for file in files:
+            world.emulator.write(file, data)
+        cpu, wall = [], []
+        while any(require(world.services, f"job-{n:06d}").job.results.step != steps - 1 for n in range(8)):
+            if len(cpu) == 60:
+                raise TimeoutError("The files were not caught up in an hour.")
+            world.clock.now += 60
+            began = time.process_time(), time.perf_counter()
+            poll.tick(world.services)
+            cpu.append(time.process_time() - began[0])
+            wall.append(time.perf_counter() - began[1])
+    return cpu, max(wall), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+ALL = (long_files, metrics_cost)
+
+if __name__ == "__main__":
+    print(json.dumps(_catch_up()))
