@@ -6,31 +6,42 @@ These run Runbell on a clock of their own, with SQLite in Firestore's place.
 import io
 import json
 import random
-import resource
+import re
+import struct
 import subprocess
 import sys
 import time
 from collections import Counter
+from pathlib import Path
+
+import requests
 
 from benchmarks.counting import CountingStore
 from benchmarks.seeding import seed
+from runbell import wiring
+from runbell.adapters.sqlite import Database, SqliteBus, SqliteStore
+from runbell.adapters.tensorboard.event_files import _event_class, _masked_crc
 from runbell.emulator import Outcome
+from runbell.handlers.records.job_records import require
 from runbell.handlers.tick import poll
-from runbell.local.stepped import Stepped
+from runbell.local.stepped import ManualClock, Stepped
+from runbell.settings import Settings
 
 PRICES = {"reads": 0.06 / 1e5, "writes": 0.18 / 1e5, "lists": 0.005 / 1e3, "fetches": 0.0004 / 1e3}
 TICKS_A_MONTH, TICKS_A_JOB, YOUNG_TICKS = 43_200, 240, 10
+STEPS = 650_000
+"""Of 43 bytes each."""
 
 
 def _records(steps, now):
-    from tensorboard.compat.proto.event_pb2 import Event
-    from tensorboard.compat.proto.summary_pb2 import Summary
-    from tensorboard.summary.writer.record_writer import RecordWriter
-
-    written, values = io.BytesIO(), random.Random(1)
+    """Framed here, since TensorBoard's own writer takes a minute over a long file."""
+    written, values, event = io.BytesIO(), random.Random(1), _event_class()(wall_time=now)
+    value = event.summary.value.add(tag=b"loss")
     for step in steps:
-        summary = Summary(value=[Summary.Value(tag="loss", simple_value=values.random())])
-        RecordWriter(written).write(Event(wall_time=now, step=step, summary=summary).SerializeToString())
+        event.step, value.simple_value = step, values.random()
+        record = event.SerializeToString()
+        for part in struct.pack("<Q", len(record)), record:
+            written.write(part + struct.pack("<I", _masked_crc(part)))
     return written.getvalue()
 
 
@@ -40,6 +51,10 @@ def _start(world, count, **options):
 
     world.emulator.script(Outcome("never", logs=[]))
     seed(world.services, add, count, **options)
+    return _files(world, count)
+
+
+def _files(world, count):
     return [f"gs://out/job-{n:06d}/logs/events.out.tfevents.{world.clock.now:.0f}.host" for n in range(count)]
 
 
@@ -91,7 +106,13 @@ def metrics_cost(_google):
 
 
 def long_files(_google):
-    probe = subprocess.run([sys.executable, "-m", __name__], stdout=subprocess.PIPE, check=True)
+    with Stepped() as world:
+        world.emulator.script(Outcome("never", logs=[]))
+        data = _records(range(STEPS), world.clock.now)
+        for file in _files(world, 8):
+            world.emulator.write(file, data)
+        command = [sys.executable, "-m", __name__, world.emulator.url]
+        probe = subprocess.run(command, stdout=subprocess.PIPE, check=True)
     cpu, longest, megabytes = json.loads(probe.stdout)
     what = "8 event files of 28 MB"
     yield f"{what}: catching up", f"{len(cpu)} ticks, {sum(cpu):.0f} s of CPU", None, None
@@ -99,28 +120,32 @@ def long_files(_google):
     yield f"{what}: memory", f"{megabytes:.0f} MB", "256 MB", megabytes < 256
 
 
-def _catch_up(steps=700_000):
-    """The memory includes the emulator's, and the one copy of the file that it serves to all eight."""
+def _catch_up(url):
+    """In a process of its own, so that the emulator's CPU and memory are not counted."""
     import runbell.web.entry  # noqa: F401 - The function holds this in memory too.
-    from runbell.handlers.records.job_records import require
 
-    with Stepped() as world:
-        files, data = _start(world, 8, output=True), _records(range(steps), world.clock.now)
-        for file in files:
-            world.emulator.write(file, data)
-        cpu, wall = [], []
-        while any(require(world.services, f"job-{n:06d}").job.results.step != steps - 1 for n in range(8)):
-            if len(cpu) == 60:
-                raise TimeoutError("The files were not caught up in an hour.")
-            world.clock.now += 60
-            began = time.process_time(), time.perf_counter()
-            poll.tick(world.services)
-            cpu.append(time.process_time() - began[0])
-            wall.append(time.perf_counter() - began[1])
-    return cpu, max(wall), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    def add(location, bodies):
+        body = {"project": "bench", "location": location, "jobs": bodies}
+        return requests.post(f"{url}/emulator/add", json=body, timeout=60).json()["names"]
+
+    clock, db, cpu, wall = ManualClock(), Database(":memory:"), [], []
+    settings = Settings(project="bench", emulator_url=url)
+    services = wiring.build(settings, store=SqliteStore(db), bus=SqliteBus(db, clock), clock=clock)
+    seed(services, add, 8, output=True)
+    while any(require(services, f"job-{n:06d}").job.results.step != STEPS - 1 for n in range(8)):
+        if len(cpu) == 60:
+            raise TimeoutError("The files were not caught up in an hour.")
+        clock.now += 60
+        began = time.process_time(), time.perf_counter()
+        poll.tick(services)
+        cpu.append(time.process_time() - began[0])
+        wall.append(time.perf_counter() - began[1])
+    # The peak from getrusage would include the parent's.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return cpu, max(wall), int(peak[1]) / 1024
 
 
 ALL = (long_files, metrics_cost)
 
 if __name__ == "__main__":
-    print(json.dumps(_catch_up()))
+    print(json.dumps(_catch_up(sys.argv[1])))

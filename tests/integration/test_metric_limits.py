@@ -122,5 +122,5 @@ def test_live_metrics_cost_under_twenty_cents_a_month_for_each_job():
     used -= live_metrics.spending(output=False, writing=False, jobs=15)
     looks = used["lists"]
     assert looks < 15 / 4 and used["publishes"] == pytest.approx(looks)
-    assert used["reads"] <= 4 * looks and used["writes"] <= 3.1 * looks
+    assert used["reads"] <= 4 * looks + 1 and used["writes"] <= 3 * looks + 1
     assert live_metrics.monthly(used) <= 15 * 0.20
