@@ -22,9 +22,10 @@ from runbell import wiring
 from runbell.adapters.sqlite import Database, SqliteBus, SqliteStore
 from runbell.adapters.tensorboard.event_files import _event_class, _masked_crc
 from runbell.emulator import Outcome
+from runbell.emulator.control import ControlledEmulator
 from runbell.handlers.records.job_records import require
 from runbell.handlers.tick import poll
-from runbell.local.stepped import ManualClock, Stepped
+from runbell.local.stepped import START, ManualClock, Stepped
 from runbell.settings import Settings
 
 PRICES = {"reads": 0.06 / 1e5, "writes": 0.18 / 1e5, "lists": 0.005 / 1e3, "fetches": 0.0004 / 1e3}
@@ -51,11 +52,11 @@ def _start(world, count, **options):
 
     world.emulator.script(Outcome("never", logs=[]))
     seed(world.services, add, count, **options)
-    return _files(world, count)
+    return _files(count)
 
 
-def _files(world, count):
-    return [f"gs://out/job-{n:06d}/logs/events.out.tfevents.{world.clock.now:.0f}.host" for n in range(count)]
+def _files(count):
+    return [f"gs://out/job-{n:06d}/logs/events.out.tfevents.{START:.0f}.host" for n in range(count)]
 
 
 def spending(*, output, writing, jobs=100):
@@ -106,12 +107,12 @@ def metrics_cost(_google):
 
 
 def long_files(_google):
-    with Stepped() as world:
-        world.emulator.script(Outcome("never", logs=[]))
-        data = _records(range(STEPS), world.clock.now)
-        for file in _files(world, 8):
-            world.emulator.write(file, data)
-        command = [sys.executable, "-m", __name__, world.emulator.url]
+    with ControlledEmulator(clock=ManualClock()) as emulator:
+        emulator.script(Outcome("never", logs=[]))
+        data = _records(range(STEPS), START)
+        for file in _files(8):
+            emulator.write(file, data)
+        command = [sys.executable, "-m", __name__, emulator.url]
         probe = subprocess.run(command, stdout=subprocess.PIPE, check=True)
     cpu, longest, megabytes = json.loads(probe.stdout)
     what = "8 event files of 28 MB"

@@ -41,7 +41,7 @@ class Faulty:
             self._world.disturb(f"after {name}")
             return result
 
-        return call
+        return call if callable(getattr(self._real, name)) else getattr(self._real, name)
 
 
 @dataclass

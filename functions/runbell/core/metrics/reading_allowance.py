@@ -8,7 +8,7 @@ from runbell.core.model import Seconds
 
 FREE_BYTES = 128 * 1024
 """What any look at a job may read. It covers most jobs, so that they never queue behind a long file."""
-PORTION_BYTES = 4 * 1024 * 1024
+PORTION_BYTES = 2 * 1024 * 1024
 PORTIONS = 8
 """For each tick, over all scopes."""
 LAST_PORTIONS = 4

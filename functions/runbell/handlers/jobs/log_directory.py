@@ -193,13 +193,13 @@ class LogDirectory:
         earlier = (other.writer for other in self.files[: self.files.index(file)])
         # The time in a name is rounded down to a second.
         origin = Origin(file.key, source.opened_at + source.dated, not carries_on(file.writer, earlier))
-        placed, read_to = [], source.read_to or source.opened_at
-        for name, step, stamped, value, _ in points:
+        read_to = source.read_to or source.opened_at
+        for index, (name, step, stamped, value, _) in enumerate(points):
             written = min(stamped, file.updated_at) if self._is_real(stamped) else file.updated_at
             read_to = max(written, read_to)
-            placed.append(Point(name, step, read_to, value, origin))
+            points[index] = Point(name, step, read_to, value, origin)  # In place, to hold one copy.
         source.read_to = read_to
-        return placed
+        return points
 
     def _read(self, key: str, offset: int) -> tuple[list[Point], int]:
         points, moved_to = self._fetch(key, offset)
