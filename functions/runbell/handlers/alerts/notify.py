@@ -142,10 +142,11 @@ def _claim(services: Services, key: str, channel: str) -> tuple[Delivery, object
     before = codec.decode(Delivery, stored) if stored else Delivery()
     if before.state != "pending":
         return None
-    if now < before.leased_until:
+    # A time far ahead was written under a wrong clock.
+    if now < before.leased_until <= now + 4 * services.settings.send_timeout + 600:
         raise Unavailable("Another send of this alert may be under way.")
     paused = store.get("deliveries", _pause_key(channel))
-    if paused and now < codec.decode(Pause, paused).until:
+    if paused and now < codec.decode(Pause, paused).until <= now + 2 * MAX_RETRY_AFTER:
         raise Unavailable("It asked for a pause, which is not over.")
     # A send is at most two posts, each of which may wait to connect and then for its answer.
     claim = before.model_copy(

@@ -12,6 +12,7 @@ from runbell.core.job.record import Job
 from runbell.core.job.request import Request
 from runbell.core.lifecycle import decisions
 from runbell.core.lifecycle.observations import Tick
+from runbell.core.masking import mask
 from runbell.core.text import one_line, printable, shorten
 from runbell.handlers.jobs.advance import advance
 from runbell.handlers.records import job_records
@@ -89,7 +90,7 @@ def submit_message(services: Services, data: bytes, message_id: str, published: 
 def reject(services: Services, message: str, message_id: str, request_id: str | None = None) -> None:
     """The event's id comes from the message, so a redelivery repeats it."""
     detail = {
-        "message": shorten(printable(message), 4000),
+        "message": shorten(mask(printable(message)), 4000),
         "message_id": message_id,
         "request_id": request_id and one_line(request_id, 200),
     }
