@@ -1,6 +1,6 @@
 locals {
   database    = "(default)"
-  collections = ["jobs", "schedules", "watches", "deliveries", "attachments", "status"]
+  collections = ["jobs", "schedules", "watches", "queues", "deliveries", "attachments", "status"]
 
   # No query reads these. An index on `order` or `written_at` alone, which only rise, would cap the rate of writes.
   unindexed = concat(

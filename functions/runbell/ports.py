@@ -29,7 +29,7 @@ class Clock(Protocol):
 
 # The store
 
-Collection = Literal["jobs", "schedules", "watches", "deliveries", "attachments", "status"]
+Collection = Literal["jobs", "schedules", "watches", "queues", "deliveries", "attachments", "status"]
 MAX_BLOB_BYTES = 4_000_000
 """For a conditional write, as a call to Firestore's emulator holds 4 MiB. With `put`, a row holds 1 MiB."""
 

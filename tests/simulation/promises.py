@@ -7,6 +7,7 @@ from datetime import datetime
 
 from runbell.core.job.record import TERMINAL, Job
 from runbell.core.lifecycle.stage import stage
+from runbell.core.queues.ledger import Queue, use_of
 from runbell.core.schedule import Schedule
 from runbell.handlers.health.report import health
 from runbell.handlers.records import codec
@@ -21,12 +22,14 @@ class Promises:
         self.jobs, self._versions = {}, {}
         self.events, self._read = {}, 0
         self.schedule, self.slots = None, set()
+        self.queues = {}
         self.by_job = defaultdict(list)
 
     def check(self):
         self._read_records()
         self._read_events()
         self._read_schedule()
+        self._check_queues()
         world = self.world
         remotes = defaultdict(list)
         for remote in world.backend.jobs.values():
@@ -42,6 +45,22 @@ class Promises:
             for remote in made:
                 asked = remote.cancel_asked == math.inf or self._reason_to_cancel(job, remote)
                 assert asked, f"{job_id} was cancelled though nobody asked"
+
+    def _check_queues(self):
+        """Every live remote job has its place. Places are added only within the capacity: see `on_write`."""
+        world = self.world
+        self.queues = {row.key: codec.decode(Queue, row) for row in world.store.scan("queues")}
+        for job in self.jobs.values():
+            attempt = job.live
+            if attempt and attempt.queue and (attempt.claim or attempt.remote_name):
+                assert job.queueing.ticket.token in self.queues[attempt.queue].places, (
+                    f"{job.id} runs with no place"
+                )
+
+    def on_write(self, before, after):
+        if after.places.keys() - before.places.keys():
+            within = after.settings.capacity.allow(*use_of(after)[0]) and not after.paused
+            assert within, f"{after.settings.name} admitted past its capacity"
 
     def adopted(self, remote):
         return any(a.remote_name == remote.name for job in self.jobs.values() for a in job.attempts)
@@ -93,13 +112,19 @@ class Promises:
 
     def unsettled(self, but_in=None):
         def blocked(job):
-            return but_in in {job.scope.location, *(a.location for a in job.launch.abandoned)}
+            behind_one = but_in and job.state == "held"  # Its place may be with a job whose region is down.
+            return behind_one or but_in in {job.scope.location, *(a.location for a in job.launch.abandoned)}
 
         world = self.world
         messages = [
             to for to, channel, _ in world.bus.waiting if not (channel and world.channels[channel].down)
         ]
         busy = ["often"] if self.schedule and (self.schedule.pending or self.schedule.outbox) else []
+        busy += [
+            f"a leak in {name}"
+            for name, queue in self.queues.items()
+            if not but_in and (queue.places or queue.held)
+        ]
         return (
             [job.id for job in self.jobs.values() if stage(job) != "closed" and not blocked(job)]
             + messages
@@ -121,7 +146,8 @@ class Promises:
 
     def check_the_end(self):
         world = self.world
-        assert world.sent <= self.jobs.keys(), "a request was lost"
+        rejected = {event["detail"].get("request_id") for event in self.events.values()}
+        assert world.sent <= self.jobs.keys() | rejected, "a request was lost"
         for job in self.jobs.values():
             events = sorted(self.by_job[job.id], key=lambda event: event["sequence"])
             assert [e["sequence"] for e in events] == list(range(1, job.journal.sequence + 1)), (

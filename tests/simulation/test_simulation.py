@@ -41,6 +41,13 @@ def no_compare_and_swap(world, patch):
     )
 
 
+def no_condition_on_the_ledger(world, patch):
+    store, real = world.store, world.store.replace_if_unchanged
+    store.replace_if_unchanged = lambda where, key, row, version: real(
+        where, key, row, store.get(where, key).version if where == "queues" else version
+    )
+
+
 def no_outbox(world, patch, job_row=job_records.job_row):
     def without_events(services, job, blob=None):
         emptied = job.model_copy(update={"journal": job.journal.model_copy(update={"outbox": ()})})
@@ -58,6 +65,7 @@ def no_verdict(world, patch):
     [
         (no_token_search, "two live jobs"),
         (no_compare_and_swap, "two live jobs"),
+        (no_condition_on_the_ledger, "runs with no place"),
         (no_outbox, "lost an event"),
         (no_verdict, "heartbeat is green"),
     ],

@@ -9,8 +9,11 @@ from runbell import formats
 from runbell.adapters.sqlite import Database, SqliteStore
 from runbell.core.errors import UserError
 from runbell.core.job.remote import Scope
+from runbell.core.queues.ledger import Queue
 from runbell.core.rules import Timing
 from runbell.handlers.jobs import controls, watches
+from runbell.handlers.queues import queues
+from runbell.handlers.records import codec
 from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services
 from runbell.handlers.tick import poll
@@ -40,6 +43,7 @@ PIPELINE = {
     "templateUri": "gs://acme/churn.yaml",
     "runtimeConfig": {"gcsOutputDirectory": "gs://acme/root", "parameterValues": {"api_key": SECRET}},
 }
+QUEUES = {"here": HOME, "away": AWAY}
 STEPS = 70
 MAX_RIVALS = 2
 
@@ -64,16 +68,36 @@ class World:
         self.channels = {name: FakeChannel(self) for name in CHANNELS}
         self.scale_out_at = chance.choice([None, None, 1])
         self.summary_from = chance.choice([1, 1, 3, 12])
+        self.may_queue = chance.random() < 0.5
         self.overlap = chance.choice([None, "skip", "allow"])
         self.may_watch, self.watching_since = chance.random() < 0.5, None
         self.trace, self.faults, self.mishaps, self._depth = [], 0, 0, 0
         self.beat_at = None
         self.promises = Promises(self)
+        self._check_ledger_writes()
         if sabotage:
             sabotage(self)
 
+    def _check_ledger_writes(self):
+        real = self.store.replace_if_unchanged
+
+        def replace(collection, key, row, version):
+            before = self.store.get(collection, key) if collection == "queues" else None
+            written = real(collection, key, row, version)
+            if before:
+                self.promises.on_write(
+                    *(codec.decode(Queue, it) for it in (before, self.store.get(collection, key)))
+                )
+            return written
+
+        self.store.replace_if_unchanged = replace
+
     def run(self):
         try:
+            if self.may_queue:
+                self.stormy = False
+                self._save_queue("here", 1)
+                self.stormy = True
             for _ in range(STEPS):
                 self._step()
             self._settle()
@@ -84,6 +108,7 @@ class World:
     def _request(self, job_id):
         chance = self.chance
         job = {"image": "example/train", "env": {"API_KEY": SECRET}, "output": f"gs://out/{job_id}"}
+        job["accelerator"] = f"T4:{chance.choice([1, 1, 2])}"
         options = {
             "location": AWAY,
             "retry": chance.choice([{"max_attempts": 3}, {"fallbacks": [{"location": AWAY}]}]),
@@ -151,6 +176,7 @@ class World:
         }
         return usual | {
             self._schedule: bool(self.overlap),
+            self._queue: 3 * self.may_queue,
             self._watch: self.may_watch,
             self._elsewhere: self.may_watch,
         }
@@ -235,6 +261,31 @@ class World:
         else:
             schedules.set_paused(self.services(), "often", self.chance.random() < 0.3)
 
+    def _queue(self):
+        name, what = (
+            self.chance.choice(list(QUEUES)),
+            self.chance.choice(["save", "save", "pause", "rank", "delete"]),
+        )
+        if what == "save":
+            self._save_queue(name, self.chance.choice([1, 1, 2]))
+        elif what == "pause":
+            queues.set_paused(self.services(), name, self.chance.random() < 0.4)
+        elif what == "rank":
+            controls.update(
+                self.services(), self._any_id(), formats.from_value({"priority": self.chance.randint(-1, 1)})
+            )
+        elif self.chance.random() < 0.4:
+            queues.delete(self.services(), name)
+
+    def _save_queue(self, name, jobs):
+        settings = {
+            "match": {"location": QUEUES[name]},
+            "capacity": {"jobs": jobs, "accelerators": self.chance.choice([2, 3, 4]) if jobs > 1 else 2},
+        }
+        if self.stormy and self.chance.random() < 0.2:
+            settings["capacity"]["accelerators"] = 1  # Below the size of some jobs that may be held.
+        queues.save(self.services(), name, formats.from_value(settings))
+
     def _watch(self):
         watch = formats.from_value({"kinds": ["custom"], "warn": {"run": 100}})
         watches.save(self.services(), self.chance.choice("ab"), watch)
@@ -247,6 +298,9 @@ class World:
         self.stormy = False
         with suppress(UserError):
             schedules.set_paused(self.services(), "often", True)
+        for queue in queues.show_all(self.services()):
+            self._save_queue(queue["name"], 1)
+            queues.set_paused(self.services(), queue["name"], False)
         self.now += 120  # Every job started elsewhere is now in the lists.
         self._black_out(self.chance.choice(["bus", "backend", None, None]))
         self.channels["bad"].down = True

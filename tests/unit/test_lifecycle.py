@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from runbell.core.errors import Conflict
 from runbell.core.job import event
-from runbell.core.job.record import Ending, Job, State
+from runbell.core.job.record import Ending, Hold, Job, State
 from runbell.core.job.remote import Phase, Remote
 from runbell.core.job.request import Experiment, ExperimentNames, Placement, Policy, Retry, Thresholds
 from runbell.core.lifecycle import observations as o
@@ -33,6 +33,14 @@ def observations(token, now):
         *(o.Seen(remote, evidence) for remote in remotes for evidence in (None, o.Evidence())),
         *(o.Tick(), o.NoTwins(), o.Unreachable("down"), o.Deleting(), CANCEL, STOP),
         *(o.Claiming(token), o.CreateDeferred(token), o.CreateRefused(token, "quota", "no")),
+        *(
+            o.Ticketed("q", token, 1),
+            o.Ticketed("q", token, 2),
+            o.Admitted(token),
+            o.Evicted(token),
+            o.LeftQueue(token),
+        ),
+        *(o.Held(token, revision, Hold(reason="paused", why="")) for revision in (0, 1)),
         *(o.CancelFailed(name, "no"), o.SeenUnlinked(remotes[0], "no")),
         *(o.ExperimentOpened(ExperimentNames(experiment="e", run="r"), None), o.ExperimentOpened(None, "no")),
         *(o.FollowedUp("experiment", None), o.FollowedUp("experiment", "no")),
@@ -70,6 +78,7 @@ def checked(job, observation, now):
     if isinstance(action, o.Create):
         assert job.live is None or not (job.live.claim or job.live.remote_name)
         assert not job.cancellation.final
+        assert job.queueing.ticket is None or job.queueing.ticket.admitted
     assert not any(attempt.claim for attempt in after.attempts if attempt is not after.live)
     assert len(after.attempts) <= POLICY.retry.max_attempts
     return after
@@ -94,6 +103,7 @@ def test_every_state_takes_every_observation():
                 after.live and (after.live.state, bool(after.live.claim)),
                 bool(after.cancellation.intent),
                 stage(after),
+                bool(after.queueing.to_return),
                 (after.experiment is None, after.experiment_run.tried, bool(after.follow_ups)),
             )
             if reached.setdefault(shape, after) is after and after is not job:

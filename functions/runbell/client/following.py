@@ -16,7 +16,7 @@ LAST_LOG_TRIES = 3
 LONGEST_OUTAGE = 120.0
 
 _FINISHED = ("succeeded", "stopped", "cancelled", "failed")
-_UNFINISHED = ("accepted", "queued", "running", "paused", "cancelling", "retrying")
+_UNFINISHED = ("accepted", "held", "queued", "running", "paused", "cancelling", "retrying")
 
 Update = tuple[Literal["job"], Json] | tuple[Literal["line"], Json] | tuple[Literal["trouble"], RunbellError]
 

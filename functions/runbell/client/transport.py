@@ -164,7 +164,7 @@ class Transport:
         # The server was sent one line of JSON, so its line number would point at nothing of the user's.
         problems = problem.get("problems") or [detail]
         return InvalidRequest(
-            *(re.sub(r"^(?:request|update|schedule|watch):1: ", "", str(p)) for p in problems)
+            *(re.sub(r"^(?:request|update|schedule|watch|queue):1: ", "", str(p)) for p in problems)
         )
 
 

@@ -7,6 +7,7 @@ from runbell.formats.document.variables import unused_variables
 from runbell.formats.request.envelope import complete, fingerprint, given_id, given_name, resolve_id, with_id
 from runbell.formats.request.placement import placement_of
 from runbell.formats.request.policy import read_policy_change
+from runbell.formats.request.queue import read_queue
 from runbell.formats.request.reading import read_request
 from runbell.formats.request.schedule import read_schedule
 from runbell.formats.request.watch import read_watch
@@ -27,6 +28,7 @@ __all__ = [
     "parse_duration",
     "placement_of",
     "read_policy_change",
+    "read_queue",
     "read_request",
     "read_schedule",
     "read_watch",

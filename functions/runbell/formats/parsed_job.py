@@ -49,6 +49,8 @@ MISPLACED = dict.fromkeys(
         "limits",
         "earlyStopping",
         "notify",
+        "queue",
+        "priority",
     ),
     "It belongs to the request: put the job under job:, and this key beside it",
 )

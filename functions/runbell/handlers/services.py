@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -76,6 +77,7 @@ class Services:
     """With more open jobs than this, scopes are handed to other instances. None if there are no others."""
     summary_from: int = 12
     """A scope with fewer open jobs is read whole, which costs less than keeping its summary."""
+    queue_locks: dict[str, threading.Lock] = field(default_factory=dict)
     hints: Allowance = field(default_factory=Allowance)
     busy: dict[str, object] = field(default_factory=dict)
     """The scopes that this process is working on."""

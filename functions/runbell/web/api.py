@@ -9,11 +9,11 @@ from runbell import formats
 from runbell.core.errors import InvalidInput
 from runbell.core.job.record import State
 from runbell.core.job.request import MAX_REQUEST_BYTES
-from runbell.core.job.view import view
 from runbell.handlers.health.report import health
 from runbell.handlers.jobs import controls, watches
 from runbell.handlers.jobs.logs import read_logs
 from runbell.handlers.jobs.metrics import read_metrics
+from runbell.handlers.queues import queues
 from runbell.handlers.records import job_records
 from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services
@@ -25,7 +25,7 @@ MAX_PAGE_SIZE = 200
 
 def api_routes(services: Services) -> Blueprint:
     routes = Blueprint("api", __name__, url_prefix="/v1")
-    for add in (_job_routes, _schedule_routes, _watch_routes):
+    for add in (_job_routes, _schedule_routes, _watch_routes, _queue_routes):
         add(routes, services)
 
     @routes.get("/health")
@@ -50,15 +50,17 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
             page_token=request.args.get("page_token"),
             page_size=_page_size(),
         )
-        return reply({"jobs": [view(job, services.rules) for job in found], "next_page_token": token})
+        return reply({"jobs": queues.views_of(services, found), "next_page_token": token})
 
     @routes.get("/jobs/<job_id>")
     def get_job(job_id: str) -> Response:
-        return reply(view(job_records.require(services, job_id).job, services.rules))
+        return reply(queues.views_of(services, [job_records.require(services, job_id).job])[0])
 
     @routes.patch("/jobs/<job_id>")
     def update_job(job_id: str) -> Response:
-        return reply(view(controls.update(services, job_id, formats.load(_body(), "update")), services.rules))
+        return reply(
+            queues.views_of(services, [controls.update(services, job_id, formats.load(_body(), "update"))])[0]
+        )
 
     @routes.delete("/jobs/<job_id>")
     def delete_job(job_id: str) -> Response:
@@ -67,11 +69,11 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.post("/jobs/<job_id>/cancel")
     def cancel_job(job_id: str) -> Response:
-        return reply(view(controls.cancel(services, job_id), services.rules))
+        return reply(queues.views_of(services, [controls.cancel(services, job_id)])[0])
 
     @routes.post("/jobs/<job_id>/stop")
     def stop_job(job_id: str) -> Response:
-        return reply(view(controls.stop(services, job_id), services.rules))
+        return reply(queues.views_of(services, [controls.stop(services, job_id)])[0])
 
     @routes.get("/jobs/<job_id>/metrics")
     def job_metrics(job_id: str) -> Response:
@@ -129,6 +131,30 @@ def _watch_routes(routes: Blueprint, services: Services) -> None:
     def delete_watch(name: str) -> Response:
         watches.delete(services, name)
         return Response(status=204)
+
+
+def _queue_routes(routes: Blueprint, services: Services) -> None:
+    @routes.get("/queues")
+    def list_queues() -> Response:
+        return reply({"queues": queues.show_all(services)})
+
+    @routes.get("/queues/<name>")
+    def get_queue(name: str) -> Response:
+        return reply(queues.show(services, name))
+
+    @routes.put("/queues/<name>")
+    def save_queue(name: str) -> Response:
+        queue, new = queues.save(services, name, formats.load(_body(), "queue"))
+        return reply(queue, 201 if new else 200)
+
+    @routes.delete("/queues/<name>")
+    def delete_queue(name: str) -> Response:
+        queues.delete(services, name)
+        return Response(status=204)
+
+    @routes.post("/queues/<name>/<any(pause, resume):verb>")
+    def pause_or_resume_queue(name: str, verb: str) -> Response:
+        return reply(queues.set_paused(services, name, verb == "pause"))
 
 
 def state_filter() -> str | None:

@@ -16,7 +16,6 @@ from werkzeug.exceptions import MethodNotAllowed
 from runbell.core.errors import Conflict, InvalidInput
 from runbell.core.ids import digest
 from runbell.core.job.request import MAX_REQUEST_BYTES
-from runbell.core.job.view import view
 from runbell.handlers.services import Services, report
 from runbell.web.http import answers_problems, read_body, refuse_other_sites, reply
 
@@ -98,10 +97,12 @@ def submit_bare(services: Services, request: Request, body: bytes) -> Response:
 
 
 def accepted_reply(services: Services, accepted: "Accepted", *, with_warnings: bool = False) -> Response:
+    from runbell.handlers.queues.queues import views_of
+
     if accepted.job.deleted:
         raise Conflict(f"Job {accepted.job.id} was deleted, and its id stays taken. Use a new id.")
     warnings = {"warnings": list(accepted.warnings)} if with_warnings else {}
-    return reply(view(accepted.job, services.rules) | warnings, 201 if accepted.new else 200)
+    return reply(views_of(services, [accepted.job])[0] | warnings, 201 if accepted.new else 200)
 
 
 def _submit_pushed(services: Services, pushed: Pushed) -> None:

@@ -34,6 +34,7 @@ _VERBS = {
     "metrics": "has new metrics",
     "cancelling": "is being cancelled",
     "accepted": "was accepted",
+    "held": "is held",
     "queued": "is queued",
     "running": "is running",
     "paused": "is paused",

@@ -14,7 +14,7 @@ ADVICE = {
     "out_of_disk": "Use a larger boot disk, or write less to it.",
     "stockout": "It may also fit later, or on another machine.",
     "preempted": "Allow more attempts, or use strategy STANDARD.",
-    "quota": "Ask for more of that quota, or use another region.",
+    "quota": "Put a queue before that quota (`runbell queue`), ask for more, or use another region.",
     "permission": "Grant the access that it names, then rerun.",
     "internal": "The fault is the platform's, so a rerun may work.",
     "invalid_spec": "Correct the job and submit it under a new id.",

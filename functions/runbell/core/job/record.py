@@ -11,6 +11,7 @@ from runbell.core.model import Added, Instant, Model, Record
 
 State = Literal[
     "accepted",
+    "held",
     "queued",
     "running",
     "paused",
@@ -67,6 +68,7 @@ class Attempt(Model):
     created_at: Instant
     started_at: Instant | None = None
     ended_at: Instant | None = None
+    queue: Added[str | None] = None
     claim: Claim | None = None
     remote_name: str | None = None
     remote_updated_at: Instant | None = None
@@ -85,6 +87,7 @@ class Note(Model):
     note: str | None = None
     warning: Added[str | None] = None
     """Which warning this is, if it is one."""
+    by: Added[str | None] = None
 
 
 class Unsent(Model):
@@ -99,6 +102,32 @@ class Launch(Model):
     not_before: Instant | None = None
     abandoned: tuple[Abandoned, ...] = ()
     twins_until: Instant | None = None
+
+
+class Hold(Model):
+    reason: str
+    why: str
+
+
+class Ticket(Model):
+    """An attempt's entry in a queue's ledger, as a waiter and then as a place."""
+
+    queue: str
+    token: str
+    admitted: bool = False
+    priority: int = 0
+    wake_at: Instant | None = None
+    revision: int = 0
+    """Counts changes to those two, so that a stalled write cannot put older ones back in the ledger."""
+    listed: bool = False
+    """The ledger has this revision, so the job can rest until the queue wakes it."""
+    hold: Hold | None = None
+
+
+class Queueing(Model):
+    ticket: Ticket | None = None
+    to_return: tuple[Ticket, ...] = ()
+    """Those of ended attempts, which the ledger may still hold."""
 
 
 class Cancellation(Model):
@@ -156,12 +185,17 @@ class Job(Record):
     experiment: Experiment | None = None
     schedule: str | None = None
     watched: bool = False
+    owner: Added[str | None] = None
+    submitted_by: Added[str | None] = None
+    rerun_of: Added[str | None] = None
+    params: Added[dict[str, str] | None] = None
     created_at: Instant
 
     state: State = "accepted"
     ended_at: Instant | None = None
     deleted: bool = False
     attempts: tuple[Attempt, ...] = ()
+    queueing: Added[Queueing] = Field(default_factory=Queueing)
     launch: Launch = Field(default_factory=Launch)
     sight: Sight = Field(default_factory=Sight)
     cancellation: Cancellation = Field(default_factory=Cancellation)

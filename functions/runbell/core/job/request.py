@@ -75,6 +75,8 @@ class Policy(Model):
     early_stopping: EarlyStopping | None = None
     notify: tuple[str, ...] | None = None
     """Channel names. None means the channels marked default."""
+    queue: Added[str | None] = None
+    priority: Added[int | None] = None
 
 
 class Experiment(Model):
@@ -105,6 +107,10 @@ class Placement(Model):
     output: str | None = None
     timeout: Seconds | None = None
     """The backend's own cap on running time, if the body sets one."""
+
+    @property
+    def accelerator_types(self) -> set[str]:
+        return {self.accelerator.partition(":")[0]} if self.accelerator else set()
 
 
 class Variant(Model):

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from runbell.core.job.record import Attempt, Job
+from runbell.core.job.record import Attempt, Hold, Job
 from runbell.core.model import Instant
 from runbell.core.rules import Rules
 
@@ -15,7 +15,7 @@ def rfc3339(instant: Instant | None) -> str | None:
 
 
 def view(job: Job, rules: Rules) -> dict[str, Any]:
-    policy, outcome = job.policy, job.outcome
+    policy, outcome, ticket = job.policy, job.outcome, job.queueing.ticket
     links = rules.dialect(job).links(job, job.attempts[-1]) if job.attempts else {}
     return {
         "id": job.id,
@@ -39,13 +39,33 @@ def view(job: Job, rules: Rules) -> dict[str, Any]:
         "best_trial": job.results.best_trial,
         "schedule": job.schedule,
         "watched": job.watched,
+        "owner": job.owner,
+        "submitted_by": job.submitted_by,
+        "rerun_of": job.rerun_of,
+        "params": job.params or {},
+        "queue": job.attempts[-1].queue if job.attempts else None,
+        "priority": policy.priority or 0,
+        "hold": hold_view(ticket.queue, ticket.hold) if ticket and ticket.hold else None,
         "warn": policy.warn.model_dump(exclude_none=True),
         "limits": policy.limits.model_dump(exclude_none=True),
         "early_stopping": policy.early_stopping and policy.early_stopping.model_dump(),
         "notify": None if policy.notify is None else list(policy.notify),
-        "history": [{"time": rfc3339(n.time), "state": n.state, "note": n.note} for n in job.journal.history],
+        "history": [
+            {"time": rfc3339(n.time), "state": n.state, "note": n.note, "by": n.by}
+            for n in job.journal.history
+        ],
         "attempts": [_attempt(job, attempt) for attempt in job.attempts],
     }
+
+
+def hold_view(queue: str, hold: Hold, position: int | None = None) -> dict[str, Any]:
+    where = f"{_ordinal(position)} in" if position else "Held in"
+    return {"reason": hold.reason, "position": position, "message": f"{where} {queue}; {hold.why}"}
+
+
+def _ordinal(number: int) -> str:
+    ending = "th" if 11 <= number % 100 <= 13 else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number}{ending}"
 
 
 def _attempt(job: Job, attempt: Attempt) -> dict[str, Any]:
@@ -55,6 +75,9 @@ def _attempt(job: Job, attempt: Attempt) -> dict[str, Any]:
         "location": placement.location,
         "machine": placement.machine,
         "accelerator": placement.accelerator,
+        "replicas": placement.replicas,
+        "accelerators": placement.accelerators,
+        "strategy": placement.strategy or "STANDARD",
         "remote_name": attempt.remote_name,
         "state": attempt.state,
         "cause": attempt.cause,

@@ -3,7 +3,8 @@
 A handler loads a record, calls `decisions.decide`, writes the result by compare-and-swap, and only then acts.
 The action follows from the stored state, so a crash before it only delays it.
 
-`stage` says where a job stands, and each stage has a file: `launching`, `following`, `ending`, `follow_ups`.
+`stage` says where a job stands, and each stage has a file: `holding`, `launching`, `following`, `ending`
+and `follow_ups`.
 Three rules keep a job from being lost or doubled:
 
 - A create call needs a claim, and a claim stands until its outcome is known: the job was seen, the

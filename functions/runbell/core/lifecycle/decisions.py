@@ -3,7 +3,7 @@
 from runbell.core.errors import Conflict
 from runbell.core.job.record import Job, Outcome
 from runbell.core.job.remote import Remote
-from runbell.core.lifecycle import ending, follow_ups, following, launching
+from runbell.core.lifecycle import ending, follow_ups, following, holding, launching
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import Change
 from runbell.core.model import Instant
@@ -45,6 +45,8 @@ def _apply(change: Change, observation: o.Observation) -> o.Action | None:
             _delete(job)
         case o.PolicyChanged():
             _change_policy(change, observation)
+            holding.keep_terms_current(job)
+            return holding.next_action(job)
         case _:
             _apply_news(change, observation)
             return _next(change)
@@ -55,10 +57,20 @@ def _apply_news(change: Change, observation: o.Observation) -> None:
     match observation:
         case o.ExperimentOpened():
             launching.experiment_opened(change, observation)
+        case o.LeftQueue(token):
+            holding.left(change.job, token)
         case _ if change.job.terminal:
             pass
         case o.Tick():
             launching.wait(change)
+        case o.Ticketed():
+            launching.ticketed(change, observation)
+        case o.Held():
+            holding.held(change, observation)
+        case o.Admitted(token):
+            holding.admitted(change.job, token)
+        case o.Evicted(token):
+            holding.evicted(change, token)
         case o.CreateRefused():
             launching.refused(change, observation)
         case o.CreateDeferred():
@@ -84,7 +96,13 @@ def _apply_news(change: Change, observation: o.Observation) -> None:
 def _next(change: Change) -> o.Action | None:
     """What the stored state calls for."""
     job = change.job
-    return ending.next_action(job) or launching.next_action(job, change.now) or follow_ups.next_action(job)
+    holding.keep_terms_current(job)
+    return (
+        ending.next_action(job)
+        or holding.next_action(job)
+        or launching.next_action(job, change.now)
+        or follow_ups.next_action(job)
+    )
 
 
 def _seen(change: Change, remote: Remote, evidence: o.Evidence | None) -> o.Action | None:

@@ -4,7 +4,7 @@ from runbell.core.diagnosis.endings import diagnose
 from runbell.core.duration import format_duration
 from runbell.core.job.record import Attempt, Ending, Intent, Job, Outcome
 from runbell.core.job.remote import Remote
-from runbell.core.lifecycle import follow_ups, start_time
+from runbell.core.lifecycle import follow_ups, holding, start_time
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import Change
 from runbell.core.masking import mask_within
@@ -93,6 +93,7 @@ def end_attempt(change: Change, ending: Ending, *, at: Instant | None = None) ->
         attempt.state, attempt.cause, attempt.ended_at = ending.state, ending.cause, at or change.now
     job.outcome = Outcome(**ending.model_dump(include=set(Outcome.model_fields)))
     job.cancellation.intent = job.sight.lost_since = job.launch.not_before = None
+    holding.return_ticket(job)
 
     if ending.state == "failed" and _may_retry(job, ending.cause):
         if (repeats := made - len(job.placements)) >= 0:

@@ -4,7 +4,7 @@ from runbell.core.diagnosis.endings import refusal
 from runbell.core.duration import format_duration
 from runbell.core.job.record import Abandoned, Attempt, Claim, Ending, Job
 from runbell.core.job.remote import Remote
-from runbell.core.lifecycle import follow_ups
+from runbell.core.lifecycle import follow_ups, holding
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import Change
 from runbell.core.lifecycle.ending import end_attempt, intended
@@ -19,7 +19,7 @@ DEFERRED_FOR = 1800.0
 
 
 def next_action(job: Job, now: Instant) -> o.Action | None:
-    if not can_claim(job) or now < (job.launch.not_before or 0):
+    if not can_claim(job) or holding.is_waiting(job) or now < (job.launch.not_before or 0):
         return None
     return o.OpenExperiment() if job.experiment and not job.experiment_run.tried else o.Launch()
 
@@ -27,7 +27,23 @@ def next_action(job: Job, now: Instant) -> o.Action | None:
 def wait(change: Change) -> None:
     if can_claim(change.job):
         change.job.sight.lost_since = None
+        holding.stop_showing_as_held(change)
         check_clock(change, "queue")
+
+
+def ticketed(change: Change, news: o.Ticketed) -> None:
+    job = change.job
+    is_next = news.attempt == len(job.attempts) + (job.live is None)
+    if is_next and job.queueing.ticket is None and next_action(job, change.now) == o.Launch():
+        _begin_attempt(change)
+        holding.take_ticket(job, news)
+
+
+def _begin_attempt(change: Change) -> None:
+    job = change.job
+    if job.live is None:
+        job.attempts = (*job.attempts, Attempt(number=len(job.attempts) + 1, created_at=change.now))
+    job.launch.not_before = None
 
 
 def experiment_opened(change: Change, news: o.ExperimentOpened) -> None:
@@ -51,11 +67,9 @@ def claim(change: Change, token: str) -> o.Action | None:
     job = change.job
     if next_action(job, change.now) != o.Launch():
         return None
-    if job.live is None:
-        job.attempts = (*job.attempts, Attempt(number=len(job.attempts) + 1, created_at=change.now))
+    _begin_attempt(change)
     lease_until = change.now + change.timing.call_timeout + change.timing.settle
     job.attempts[-1].claim = Claim(token=token, lease_until=lease_until)
-    job.launch.not_before = None
     return o.Create(token)
 
 
@@ -132,4 +146,5 @@ def _release(change: Change, attempt: Attempt) -> None:
     if ending := intended(change.job):
         end_attempt(change, ending)
     else:
+        holding.stop_showing_as_held(change)
         check_clock(change, "queue")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from runbell.core.job.record import Ending, Job
+from runbell.core.job.record import Ending, Hold, Job, Ticket
 from runbell.core.job.remote import LogLine, Remote, Scope
 from runbell.core.job.request import EarlyStopping, ExperimentNames, Policy
 from runbell.core.metrics.series import Value
@@ -14,6 +14,41 @@ from runbell.core.model import Instant
 @dataclass(frozen=True, slots=True)
 class Tick:
     """Time has passed, and there is no remote job to look at."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ticketed:
+    """This attempt goes through a queue, under this fresh token."""
+
+    queue: str
+    token: str
+    attempt: int
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    token: str
+    revision: int
+    hold: Hold
+
+
+@dataclass(frozen=True, slots=True)
+class Admitted:
+    """The ledger has a place for this ticket."""
+
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class Evicted:
+    """This ticket's queue has been deleted."""
+
+    token: str
+
+
+@dataclass(frozen=True, slots=True)
+class LeftQueue:
+    token: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +190,11 @@ class Deleting:
 
 Observation = (
     Tick
+    | Ticketed
+    | Held
+    | Admitted
+    | Evicted
+    | LeftQueue
     | Claiming
     | CreateRefused
     | CreateDeferred
@@ -178,7 +218,19 @@ Observation = (
 
 @dataclass(frozen=True, slots=True)
 class Launch:
-    """Come back with Claiming."""
+    """Come back with Claiming, or with Ticketed if the attempt must go through a queue first."""
+
+
+@dataclass(frozen=True, slots=True)
+class JoinQueue:
+    """Come back with Admitted, Held or Evicted."""
+
+
+@dataclass(frozen=True, slots=True)
+class LeaveQueue:
+    """Come back with LeftQueue."""
+
+    ticket: Ticket
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,7 +263,7 @@ class FollowUp:
     name: str
 
 
-Action = Launch | Create | Cancel | Gather | OpenExperiment | FollowUp
+Action = Launch | JoinQueue | LeaveQueue | Create | Cancel | Gather | OpenExperiment | FollowUp
 
 
 class Decision(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 from runbell.core.job.record import State
 
 ACTIVE: tuple[State, ...] = ("queued", "running", "paused")
-WAITING: tuple[State, ...] = ("accepted", "retrying")
+WAITING: tuple[State, ...] = ("accepted", "held", "retrying")
 UNFINISHED: tuple[State, ...] = (*WAITING, *ACTIVE, "cancelling")
 
 
@@ -16,6 +16,8 @@ class Transition(NamedTuple):
 
 
 TRANSITIONS = (
+    Transition(("accepted", "retrying"), ("held",), "its queue holds it"),
+    Transition(("held",), ("accepted",), "let through, but not yet created"),
     Transition(WAITING, ACTIVE, "the remote job is known"),
     Transition((*ACTIVE, "cancelling"), ACTIVE, "the backend says so"),
     Transition((*WAITING, *ACTIVE), ("cancelling",), "an end is asked for"),

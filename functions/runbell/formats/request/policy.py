@@ -18,9 +18,9 @@ from runbell.formats.document.nodes import Entries, quoted
 from runbell.formats.document.reading import Document
 from runbell.formats.request.goals import looks_higher_is_better
 
-CHANGEABLE = ("warn", "limits", "early_stopping", "notify")
+CHANGEABLE = ("warn", "limits", "early_stopping", "notify", "priority")
 _FIXED = dict.fromkeys(
-    ("id", "name", "project", "location", "labels", "job", "experiment", "retry"),
+    ("id", "name", "project", "location", "labels", "job", "experiment", "retry", "queue"),
     f"Only {', '.join(CHANGEABLE)} can change once a job is accepted",
 )
 
@@ -43,6 +43,12 @@ def change_policy(
         changed.warn = _thresholds(field, policy.warn, kind)
     if field := given.get("limits"):
         changed.limits = _thresholds(field, policy.limits, kind)
+    if field := given.get("priority"):
+        changed.priority = None if field.is_none else field.integer(-100, 100)
+    if field := given.get("queue"):
+        changed.queue = field.matching(
+            r"[a-z0-9][a-z0-9_-]{0,62}", "is not a queue's name. See `runbell queue list`"
+        )
     if field := given.get("notify"):
         changed.notify = None if field.is_none else _channels(field, channels)
     if field := given.get("early_stopping"):

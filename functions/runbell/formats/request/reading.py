@@ -19,7 +19,7 @@ from runbell.formats.vertex.output import settle_output
 from runbell.formats.vertex.placement import tensorboard_of
 from runbell.formats.vertex.regions import check_fallback, check_first_region
 
-_KEYS = ("id", "name", "project", "location", "labels", "job", "experiment", "retry", *CHANGEABLE)
+_KEYS = ("id", "name", "project", "location", "labels", "job", "experiment", "retry", "queue", *CHANGEABLE)
 _FALLBACK_KEYS = ("location", "output", "machine", "accelerator", "strategy")
 
 

@@ -8,10 +8,12 @@ from runbell.core.job.remote import Remote
 from runbell.core.kinds import KINDS
 from runbell.core.lifecycle import observations as o
 from runbell.core.masking import mask
+from runbell.handlers.jobs import gate
 from runbell.handlers.jobs.call_budget import CallBudget
 from runbell.handlers.jobs.follow_ups import FOLLOW_UPS, open_experiment
 from runbell.handlers.jobs.metrics import measure
 from runbell.handlers.records import codec, job_records
+from runbell.handlers.records.ledgers import Admitted
 from runbell.handlers.records.stored_request import load_request
 from runbell.handlers.services import Services, report
 from runbell.ports import LogSource, Marks, Refused, Throttled, Unavailable
@@ -19,9 +21,20 @@ from runbell.ports import LogSource, Marks, Refused, Throttled, Unavailable
 LAST_METRICS_WAIT = 5.0
 
 
-def act(services: Services, job: Job, action: o.Action, budget: CallBudget) -> o.Observation | None:
+def act(
+    services: Services, job: Job, action: o.Action, budget: CallBudget, admitted: Admitted
+) -> o.Observation | None:
+    """Adds to `admitted` any other jobs that a queue lets through on the way."""
     match action:
+        case o.JoinQueue():
+            news = gate.join(services, job, admitted)
+            budget.queues = None if isinstance(news, o.Evicted) else budget.queues
+            return news
+        case o.LeaveQueue(ticket):
+            return gate.leave(services, ticket, admitted)
         case o.Launch():
+            if ticketed := gate.ticket_for(services, job, budget):
+                return ticketed
             if not budget.may_launch(job.scope.location):
                 return None
             # A newcomer leaves its start to the tick, which takes the oldest first.

@@ -7,11 +7,13 @@ from runbell.handlers.jobs.actions import act
 from runbell.handlers.jobs.call_budget import CallBudget
 from runbell.handlers.records import job_records
 from runbell.handlers.records.job_records import Entry
+from runbell.handlers.records.ledgers import Admitted
 from runbell.handlers.services import Services, report
 from runbell.ports import Stale, Unavailable
 
 MAX_RACES = 20
-MAX_STEPS = 50
+START_OTHERS_FOR = 15.0
+MAX_STEPS = 100
 """Enough for ten attempts that each fail at once. The next tick carries on from wherever this stops."""
 
 
@@ -38,13 +40,33 @@ def advance(
     services: Services, entry: Entry, observation: o.Observation, budget: CallBudget | None = None
 ) -> Entry:
     """Raises only if the observation itself could not be stored. What follows it, a tick can finish."""
-    budget = budget or CallBudget(services.clock)
+    budget, admitted = budget or CallBudget(services.clock), Admitted()
+    entry = _advance(services, entry, observation, budget, admitted)
+    start_admitted(services, admitted, budget)
+    return entry
+
+
+def start_admitted(services: Services, admitted: Admitted, budget: CallBudget) -> None:
+    """Starts the jobs that a queue has let through. A tick starts those that this does not get to."""
+    deadline = min(budget.deadline, services.clock() + START_OTHERS_FOR)
+    while admitted and services.clock() < deadline:
+        job_id, token = admitted.pop(0)
+        try:
+            if entry := job_records.load(services, job_id):
+                _advance(services, entry, o.Admitted(token), budget, admitted)
+        except Unavailable as error:
+            report("job.interrupted", error, job=job_id)
+
+
+def _advance(
+    services: Services, entry: Entry, observation: o.Observation, budget: CallBudget, admitted: Admitted
+) -> Entry:
     entry, action = apply(services, entry, observation)
     try:
         for _ in range(MAX_STEPS):
             if _must_flush_before(action, entry):
                 entry = flush(services, entry)
-            shown = act(services, entry.job, action, budget) if action else None
+            shown = act(services, entry.job, action, budget, admitted) if action else None
             if shown is None:
                 break
             entry, following = apply(services, entry, shown)

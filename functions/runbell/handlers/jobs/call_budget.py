@@ -9,6 +9,7 @@ from typing import TypeVar
 from runbell.core.job.record import Job
 from runbell.core.job.remote import LogLine
 from runbell.core.model import Instant
+from runbell.core.queues.queue import QueueSettings
 from runbell.handlers.services import Services, report
 from runbell.ports import Clock, LogSource, Throttled, Unavailable
 
@@ -30,6 +31,8 @@ class CallBudget:
         """Its holder starts the oldest jobs first, so a launch need not look for others that are waiting."""
         self._lock = threading.Lock()
         self._unclear_creates: Counter[str] = Counter()
+        self.queues: list[QueueSettings] | None = None
+        """Read at the first launch, and kept for the others."""
         self.hung: dict[str, str] = {}
         """The optional services that have hung, with their faults. This pass does not try them again."""
         self.tails: dict[LogSource, list[LogLine]] = {}

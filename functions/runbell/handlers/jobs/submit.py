@@ -13,7 +13,9 @@ from runbell.core.job.request import Request
 from runbell.core.lifecycle import decisions
 from runbell.core.lifecycle.observations import Tick
 from runbell.core.masking import mask
+from runbell.core.queues.queue import check_admissible
 from runbell.core.text import one_line, printable, shorten
+from runbell.handlers.jobs import gate
 from runbell.handlers.jobs.advance import advance
 from runbell.handlers.records import job_records
 from runbell.handlers.records.job_records import Entry
@@ -56,6 +58,7 @@ def submit(
         request = formats.read_request(document, where)
         stored = StoredRequest(request.document, [variant.body for variant in request.variants])
         job = new_job(services, request, schedule)
+        check_admissible(job, gate.standing_queues(services))
         if created := create(services, job, stored):
             return Accepted(advance(services, created, Tick()).job, True, request.warnings)
         entry = job_records.load(services, request.id)

@@ -10,7 +10,7 @@ from runbell.core.ids import digest, is_id
 from runbell.core.job.record import Job
 from runbell.core.job.remote import remote_id
 from runbell.core.lifecycle.attention import troubles
-from runbell.core.lifecycle.stage import stage
+from runbell.core.lifecycle.stage import needs_ticks, stage
 from runbell.core.metrics.ownership import directory_tags
 from runbell.handlers.records import codec
 from runbell.handlers.services import Services
@@ -39,12 +39,12 @@ def require(services: Services, job_id: str) -> Entry:
 
 
 def job_row(services: Services, job: Job, blob: bytes | None = None) -> Row:
-    closed = stage(job) == "closed"
+    closed, ticked = stage(job) == "closed", needs_ticks(job)
     expires_at = services.clock() + services.settings.retention if closed else None
     return replace(
         codec.encode(job, expires_at, blob=b"" if job.deleted else blob),
-        scope=None if closed else str(job.scope),
-        written_at=None if closed else services.clock(),
+        scope=str(job.scope) if ticked else None,
+        written_at=services.clock() if ticked else None,
         tags=() if job.deleted else _tags(job),
         order=f"{round(job.created_at * 1e6):020d}-{job.id}",
     )

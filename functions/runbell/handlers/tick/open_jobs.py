@@ -11,7 +11,7 @@ from runbell.core.job.remote import Remote, Scope
 from runbell.core.job.request import JOB_LABEL
 from runbell.core.lifecycle import start_time
 from runbell.core.lifecycle.launching import can_claim
-from runbell.core.lifecycle.stage import stage
+from runbell.core.lifecycle.stage import needs_ticks
 from runbell.core.model import Instant
 from runbell.core.problems import Problem
 from runbell.handlers.jobs.metrics import Share, share_of
@@ -134,4 +134,4 @@ class OpenJobs:
                 self.entries[job.id] = Entry(job, stored.version)
 
     def _belongs(self, job: Job) -> bool:
-        return job.scope == self._scope and stage(job) != "closed"
+        return job.scope == self._scope and needs_ticks(job)

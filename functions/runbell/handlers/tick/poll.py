@@ -14,7 +14,8 @@ from runbell.core.watch import Watch
 from runbell.handlers.health import pulse, status
 from runbell.handlers.jobs import watches
 from runbell.handlers.jobs.refresh import look_and_advance
-from runbell.handlers.records import codec, job_records
+from runbell.handlers.queues.reconcile import reconcile
+from runbell.handlers.records import codec, job_records, ledgers
 from runbell.handlers.records.job_records import Entry
 from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services, Unpublished, report
@@ -54,6 +55,9 @@ def tick(services: Services, *, must_work: bool = False) -> dict[str, int]:
     }
     for schedule in schedules.load_all(services, problems):
         work[f"The schedule {schedule.timetable.name}"] = partial(_run_schedule, services, schedule, problems)
+    for queue in ledgers.load_all(services, problems):
+        if queue.has_work(now):
+            work[f"The queue {queue.settings.name}"] = partial(_reconcile, services, queue.settings.name, now)
 
     results = services.side_by_side(lambda item: _guarded(services, *item), list(work.items()), MAX_AT_ONCE)
     failures = [result for result in results if isinstance(result, Exception)]
@@ -165,6 +169,11 @@ def _run_schedule(services: Services, schedule: Schedule, problems: list[Problem
             problems.append(Problem("unsent", message))
             return Counter({"errors": 1, pulse.UNPUBLISHED: 1})
         return Counter(errors=1)
+    return Counter()
+
+
+def _reconcile(services: Services, name: str, began: Instant) -> Counter[str]:
+    reconcile(services, name, began + TIME_BUDGET)
     return Counter()
 
 

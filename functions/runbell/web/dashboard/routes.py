@@ -64,7 +64,7 @@ def dashboard_routes(services: Services) -> Blueprint:
     def job_page(job_id: str) -> Response:
         job = job_records.require(services, job_id).job
         try:
-            curves = read_metrics(services, job.id)["metrics"] if job.results.metrics else {}
+            curves = read_metrics(services, job.id)["metrics"]
         except Unavailable as error:  # Why the job ended matters more than its charts.
             report("curves.unread", error, job=job.id)
             curves = None

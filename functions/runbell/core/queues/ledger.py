@@ -1,0 +1,186 @@
+"""Who has a place in a queue, who waits, and in what order.
+
+A place is given here before its job may claim, and is freed only once the job's record no longer holds its
+ticket. A ticket never comes back to a record, so no stalled process can start a job on a freed place.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import Field
+
+from runbell.core.job.record import Hold, Job
+from runbell.core.model import Instant, Model, Record
+from runbell.core.queues.queue import QueueSettings
+
+CHECK_EVERY = 3600.0
+
+
+class Place(Model):
+    job_id: str
+    share: str
+    accelerators: int
+    checked_at: Instant = 0.0
+    """When a tick last saw that its job knows of it."""
+
+
+class Waiter(NamedTuple):
+    job_id: str
+    share: str
+    accelerators: int
+    priority: int
+    age: Instant
+    wake_at: Instant
+    revision: int
+
+
+class Queue(Record):
+    """The part that each tick and launch reads. The waiters lie beside it, in the same document."""
+
+    settings: QueueSettings
+    paused: bool = False
+    deleted: bool = False
+    """It stays until its waiters have been sent elsewhere and its places are free."""
+    places: dict[str, Place] = Field(default_factory=dict)
+    """By ticket."""
+    held: int = 0
+    wake_at: Instant | None = None
+    """The earliest of its waiters'."""
+
+    def has_work(self, now: Instant) -> bool:
+        waiters_due = self.held and (self.deleted or (self.wake_at is not None and self.wake_at <= now))
+        return bool(waiters_due or self.unchecked(now))
+
+    def unchecked(self, now: Instant) -> list[str]:
+        return [ticket for ticket, place in self.places.items() if abs(now - place.checked_at) >= CHECK_EVERY]
+
+
+class Use(NamedTuple):
+    accelerators: int = 0
+    jobs: int = 0
+
+    def plus(self, accelerators: int) -> "Use":
+        return Use(self.accelerators + accelerators, self.jobs + 1)
+
+
+def use_of(queue: Queue) -> tuple[Use, defaultdict[str, Use]]:
+    """In all, and by share."""
+    total, shares = Use(), defaultdict[str, Use](Use)
+    for place in queue.places.values():
+        total, shares[place.share] = (
+            total.plus(place.accelerators),
+            shares[place.share].plus(place.accelerators),
+        )
+    return total, shares
+
+
+@dataclass
+class Ledger:
+    queue: Queue
+    waiters: dict[str, Waiter]
+    """By ticket."""
+
+    def join(self, job: Job) -> None:
+        """Adds the job's ticket, or brings its entry up to date."""
+        ticket, share = job.queueing.ticket, self.queue.settings.share_of(job)
+        assert ticket
+        if place := self.queue.places.get(ticket.token):
+            place.share = share
+        elif ticket.token not in self.waiters or self.waiters[ticket.token].revision <= ticket.revision:
+            wake_at = math.inf if ticket.wake_at is None else ticket.wake_at
+            self.waiters[ticket.token] = Waiter(
+                job.id,
+                share,
+                job.placement.accelerators,
+                ticket.priority,
+                job.created_at,
+                wake_at,
+                ticket.revision,
+            )
+
+    def leave(self, token: str) -> None:
+        self.queue.places.pop(token, None)
+        self.waiters.pop(token, None)
+
+    def admit(self) -> list[str]:
+        """Gives a place to each waiter whose turn has come, and returns their tickets."""
+        queue, settings, admitted = self.queue, self.queue.settings, []
+        total, shares = use_of(queue)
+        for token, waiter in () if queue.paused or queue.deleted else self._in_order(shares):
+            share = shares[waiter.share].plus(waiter.accelerators)
+            if not settings.could_ever_fit(waiter.accelerators) or (
+                settings.share and not settings.share.allow(*share)
+            ):
+                continue
+            if not settings.capacity.allow(*total.plus(waiter.accelerators)):
+                break  # Nothing passes it, so that a big job does not starve.
+            total, shares[waiter.share] = total.plus(waiter.accelerators), share
+            queue.places[token] = Place(
+                job_id=waiter.job_id, share=waiter.share, accelerators=waiter.accelerators
+            )
+            admitted.append(token)
+        for token in admitted:
+            del self.waiters[token]
+        earliest = min((waiter.wake_at for waiter in self.waiters.values()), default=math.inf)
+        queue.held, queue.wake_at = len(self.waiters), None if earliest == math.inf else earliest
+        return admitted
+
+    def positions(self) -> dict[str, int]:
+        """By ticket, from 1: the order in which the waiters would start if there were room."""
+        found, shares = dict[str, int](), use_of(self.queue)[1]
+        for token, waiter in self._in_order(shares):
+            found[token], shares[waiter.share] = (
+                len(found) + 1,
+                shares[waiter.share].plus(waiter.accelerators),
+            )
+        return found
+
+    def hold(self, token: str) -> Hold:
+        settings, waiter = self.queue.settings, self.waiters[token]
+        (total, shares), caps = use_of(self.queue), settings.share
+        if self.queue.paused:
+            return Hold(reason="paused", why="the queue is paused")
+        if not settings.could_ever_fit(waiter.accelerators):
+            return Hold(
+                reason="capacity", why=f"it needs {waiter.accelerators} GPUs, more than the queue now allows"
+            )
+        if caps and not caps.allow(*shares[waiter.share].plus(waiter.accelerators)):
+            whose = waiter.share or f"jobs with no {caps.by.removeprefix('label:')}"
+            return Hold(
+                reason="share",
+                why=f"{_in_use(shares[waiter.share], caps.accelerators, caps.jobs)} by {whose}",
+            )
+        in_use = _in_use(total, settings.capacity.accelerators, settings.capacity.jobs)
+        if not settings.capacity.allow(*total.plus(waiter.accelerators)):
+            return Hold(reason="capacity", why=in_use)
+        return Hold(reason="ahead", why=f"{in_use}, and a larger job goes first")
+
+    def _in_order(self, shares: defaultdict[str, Use]) -> Iterator[tuple[str, Waiter]]:
+        """By priority, then the share that uses least, then age. The caller may add to `shares`."""
+        lines: defaultdict[str, list[tuple[int, Instant, str, str]]] = defaultdict(list)
+        for token, waiter in self.waiters.items():
+            lines[waiter.share].append((-waiter.priority, waiter.age, waiter.job_id, token))
+        heads: list[tuple[int, Use, Instant, str, str]] = []
+
+        def step_up(share: str) -> None:
+            if lines[share]:
+                rank, age, job_id, token = heapq.heappop(lines[share])
+                heapq.heappush(heads, (rank, shares[share], age, job_id, token))
+
+        for share, line in lines.items():
+            heapq.heapify(line)
+            step_up(share)
+        while heads:
+            token = heapq.heappop(heads)[-1]
+            yield token, self.waiters[token]
+            step_up(self.waiters[token].share)
+
+
+def _in_use(use: Use, accelerators: int | None, jobs: int | None) -> str:
+    if jobs is not None and (accelerators is None or use.jobs >= jobs):
+        return f"{use.jobs} of {jobs} places in use"
+    return f"{use.accelerators} of {accelerators} GPUs in use"

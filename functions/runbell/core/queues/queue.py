@@ -1,0 +1,98 @@
+"""A queue's settings, and which queue an attempt goes to."""
+
+from collections.abc import Iterable
+
+from pydantic import Field
+
+from runbell.core.errors import InvalidInput
+from runbell.core.job.record import Job
+from runbell.core.job.request import Placement
+from runbell.core.model import Model
+
+
+class Match(Model):
+    accelerator: str | None = None
+    location: str | None = None
+    project: str | None = None
+    strategy: str | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+
+    @property
+    def conditions(self) -> int:
+        return sum(map(bool, (self.accelerator, self.location, self.project, self.strategy))) + len(
+            self.labels
+        )
+
+    def holds_for(self, job: Job, placement: Placement) -> bool:
+        return (
+            self.accelerator in (None, *placement.accelerator_types)
+            and self.location in (None, placement.location)
+            and self.project in (None, job.project)
+            and self.strategy in (None, placement.strategy or "STANDARD")
+            and self.labels.items() <= job.labels.items()
+        )
+
+
+class Caps(Model):
+    accelerators: int | None = None
+    jobs: int | None = None
+
+    def allow(self, accelerators: int, jobs: int) -> bool:
+        return (self.accelerators is None or accelerators <= self.accelerators) and (
+            self.jobs is None or jobs <= self.jobs
+        )
+
+
+class Share(Caps):
+    by: str
+    """`owner`, or `label:KEY`."""
+
+
+class QueueSettings(Model):
+    name: str
+    match: Match | None = None
+    capacity: Caps = Field(default_factory=Caps)
+    share: Share | None = None
+
+    def share_of(self, job: Job) -> str:
+        """Jobs with no owner, or without the label, are one share."""
+        if self.share is None:
+            return ""
+        return (
+            job.owner if self.share.by == "owner" else job.labels.get(self.share.by.partition(":")[2])
+        ) or ""
+
+    def could_ever_fit(self, accelerators: int) -> bool:
+        return self.capacity.allow(accelerators, 1) and (
+            self.share is None or self.share.allow(accelerators, 1)
+        )
+
+
+def queue_for(job: Job, placement: Placement, queues: Iterable[QueueSettings]) -> QueueSettings | None:
+    """A request may choose among the queues that match it, and so has no way round a cap."""
+    by_name = {queue.name: queue for queue in queues}
+    matching = [queue for queue in by_name.values() if queue.match and queue.match.holds_for(job, placement)]
+    named = by_name.get(job.policy.queue or "")
+    if named and (named in matching or (named.match is None and not matching)):
+        return named
+    return min(matching, key=lambda queue: (-(queue.match or Match()).conditions, queue.name), default=None)
+
+
+def check_admissible(job: Job, queues: list[QueueSettings]) -> None:
+    """Raises InvalidInput for a request that would wait for ever, or names a queue that it cannot use."""
+    placements = job.placements[: job.policy.retry.max_attempts]
+    chosen = [queue_for(job, placement, queues) for placement in placements]
+    if (name := job.policy.queue) and name not in [queue.name for queue in chosen if queue]:
+        if name not in [queue.name for queue in queues]:
+            raise InvalidInput(f'queue: there is no queue "{name}". `runbell queue list` shows the names')
+        instead = f"it belongs in {chosen[0].name}" if chosen[0] else "its match leaves the job out"
+        raise InvalidInput(f'queue: the job cannot go in "{name}", since {instead}. Remove the key')
+    for number, (placement, queue) in enumerate(zip(placements, chosen, strict=True)):
+        if queue and not queue.could_ever_fit(placement.accelerators):
+            place = f"retry.fallbacks[{number - 1}]" if number else "job"
+            caps = (caps.accelerators for caps in (queue.capacity, queue.share) if caps)
+            most = min(cap for cap in caps if cap is not None)
+            raise InvalidInput(
+                f"{place}: needs {placement.accelerators} accelerators, and can never fit in the queue "
+                f"{queue.name}, which allows it {most}. Ask for fewer, or raise the queue's cap"
+            )

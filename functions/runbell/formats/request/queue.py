@@ -1,0 +1,59 @@
+"""Queue files."""
+
+from typing import Any
+
+from runbell.core.queues.queue import Caps, Match, QueueSettings, Share
+from runbell.formats.context import Context
+from runbell.formats.document.fields import Field
+from runbell.formats.document.reading import Document
+from runbell.formats.names import read_labels, read_location, read_own_name, read_project
+from runbell.formats.vertex.job_spec import read_strategy
+from runbell.formats.vertex.machines import read_accelerator
+
+_CAPS = ("accelerators", "jobs")
+_STRATEGIES = {"ON_DEMAND": "STANDARD", "LOW_COST": "SPOT"}
+
+
+def read_queue(doc: Document, context: Context, name: str | None = None) -> QueueSettings:
+    """`name` is the one that it is being saved under, if that is known. Raises InvalidInput."""
+    root = doc.field()
+    given = root.members(("name", "match", "capacity", "share"))
+    name = read_own_name(root, given.get("name"), name)
+    match = _match(given["match"], context) if "match" in given else None
+    capacity = Caps(**_caps(given["capacity"].members(_CAPS))) if "capacity" in given else Caps()
+    share = _share(given["share"]) if "share" in given else None
+    root.report.raise_problems()
+    return QueueSettings(name=name or "", match=match, capacity=capacity, share=share)
+
+
+def _match(field: Field, context: Context) -> Match:
+    given = field.members(("accelerator", "location", "project", "strategy", "labels"))
+    match = Match(labels=read_labels(given.get("labels")))
+    if accelerator := given.get("accelerator"):
+        if accelerator.is_none or ":" in (accelerator.text() or ""):
+            accelerator.refuse("is not a type alone. Write it like A100, and put the count in capacity")
+        else:
+            match.accelerator = read_accelerator(accelerator).get("acceleratorType")
+    if "location" in given:
+        match.location = read_location(given["location"])
+    if "project" in given:
+        match.project = read_project(given["project"], context)
+    if "strategy" in given and (strategy := read_strategy(given["strategy"])):
+        match.strategy = _STRATEGIES.get(strategy, strategy)
+    return match
+
+
+def _caps(given: dict[str, Field]) -> dict[str, Any]:
+    # A queue with no place for any job would refuse them all, which is what pausing is for.
+    return {key: given[key].integer(int(key == "jobs"), 1_000_000) for key in _CAPS if key in given}
+
+
+def _share(field: Field) -> Share | None:
+    given = field.members(("by", *_CAPS))
+    if "by" not in given:
+        field.refuse('has no "by". Add by: owner, or by: "label:KEY"')
+        return None
+    by = given["by"].matching(
+        r"owner|label:[^\s:=]{1,63}", 'is not a way to share. Write owner, or "label:KEY"'
+    )
+    return Share(by=by or "", **_caps(given))

@@ -1,0 +1,53 @@
+"""The one gate before each launch: finding an attempt's queue, joining it, and leaving it."""
+
+from contextlib import suppress
+
+from runbell.core.errors import NotFound
+from runbell.core.job.record import Job, Ticket
+from runbell.core.lifecycle import observations as o
+from runbell.core.queues.ledger import Ledger
+from runbell.core.queues.queue import QueueSettings, queue_for
+from runbell.handlers.jobs.call_budget import CallBudget
+from runbell.handlers.records import ledgers
+from runbell.handlers.services import Services
+
+
+def standing_queues(services: Services) -> list[QueueSettings]:
+    return [queue.settings for queue in ledgers.load_all(services) if not queue.deleted]
+
+
+def ticket_for(services: Services, job: Job, budget: CallBudget) -> o.Ticketed | None:
+    """None if the attempt has its place, or goes to no queue."""
+    if job.queueing.ticket:
+        return None
+    if budget.queues is None:
+        budget.queues = standing_queues(services)
+    number = len(job.attempts) + (job.live is None)
+    queue = queue_for(job, job.placement_of(number), budget.queues)
+    return o.Ticketed(queue.name, services.new_token(), number) if queue else None
+
+
+def join(services: Services, job: Job, admitted: ledgers.Admitted) -> o.Observation:
+    ticket = job.queueing.ticket
+    assert ticket
+
+    def add(ledger: Ledger) -> None:
+        if not ledger.queue.deleted:
+            ledger.join(job)
+
+    try:
+        ledger, let_through = ledgers.change(services, ticket.queue, add)
+    except NotFound:
+        return o.Evicted(ticket.token)
+    admitted += [each for each in let_through if each[1] != ticket.token]
+    if ticket.token in ledger.queue.places:
+        return o.Admitted(ticket.token)
+    if ledger.queue.deleted:
+        return o.Evicted(ticket.token)
+    return o.Held(ticket.token, ticket.revision, ledger.hold(ticket.token))
+
+
+def leave(services: Services, ticket: Ticket, admitted: ledgers.Admitted) -> o.Observation:
+    with suppress(NotFound):
+        admitted += ledgers.change(services, ticket.queue, lambda ledger: ledger.leave(ticket.token))[1]
+    return o.LeftQueue(ticket.token)

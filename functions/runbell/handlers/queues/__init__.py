@@ -1,0 +1,1 @@
+"""Queues: their settings, their ledgers, and the gate before each launch."""

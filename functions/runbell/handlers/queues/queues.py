@@ -1,0 +1,128 @@
+"""What people do with queues, and where their held jobs stand."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from runbell import formats
+from runbell.core.errors import NotFound
+from runbell.core.job.record import Job
+from runbell.core.job.view import hold_view
+from runbell.core.job.view import view as job_view
+from runbell.core.queues.ledger import Ledger, Queue, use_of
+from runbell.core.queues.queue import QueueSettings
+from runbell.handlers.jobs import submit
+from runbell.handlers.queues.reconcile import reconcile
+from runbell.handlers.records import codec, job_records, ledgers
+from runbell.handlers.services import Services, report
+from runbell.ports import Unavailable
+
+FIRST_LOOK = 10.0
+"""Seconds that a change to a queue spends on the jobs that it frees. Ticks do the rest."""
+
+
+def save(services: Services, name: str, document: formats.Document) -> tuple[dict[str, Any], bool]:
+    """Returns the queue as users see it, and whether it is new."""
+    now = datetime.fromtimestamp(services.clock(), UTC)
+    settings = formats.read_queue(document, submit.context(services, name, now), name)
+    if ledgers.create(services, Queue(format=2, settings=settings)):
+        return show(services, name), True
+    was_deleted = False
+
+    def replace(ledger: Ledger) -> None:
+        nonlocal was_deleted
+        queue, was_deleted = ledger.queue, ledger.queue.deleted
+        if (queue.settings.share and queue.settings.share.by) != (settings.share and settings.share.by):
+            # Each job's share must be read from its record again.
+            ledger.waiters = {token: each._replace(wake_at=0) for token, each in ledger.waiters.items()}
+            for place in queue.places.values():
+                place.checked_at = 0
+        queue.settings, queue.paused, queue.deleted = settings, queue.paused and not was_deleted, False
+
+    _change(services, name, replace)
+    return show(services, name), was_deleted
+
+
+def show(services: Services, name: str) -> dict[str, Any]:
+    queue = ledgers.load(services, name)[0].queue
+    if queue.deleted:
+        raise ledgers.missing(name)
+    return view(queue)
+
+
+def show_all(services: Services) -> list[dict[str, Any]]:
+    return [view(queue) for queue in ledgers.load_all(services, []) if not queue.deleted]
+
+
+def set_paused(services: Services, name: str, paused: bool) -> dict[str, Any]:
+    show(services, name)
+    _change(services, name, lambda ledger: setattr(ledger.queue, "paused", paused))
+    return show(services, name)
+
+
+def delete(services: Services, name: str) -> None:
+    try:
+        show(services, name)
+    except codec.Unreadable:
+        if (stored := services.store.get("queues", name)) and stored.format > codec.FORMAT:
+            raise
+        _delete_damaged(services, name)
+    else:
+        _change(services, name, lambda ledger: setattr(ledger.queue, "deleted", True))
+
+
+def _delete_damaged(services: Services, name: str) -> None:
+    """Its waiting list is lost, so a new one is made from the held jobs' own records."""
+    ledger, before = Ledger(Queue(format=2, settings=QueueSettings(name=name), deleted=True), {}), None
+    while page := services.store.tagged_jobs(job_records.tag("held"), before=before, limit=500):
+        for job, _ in codec.readable(Job, page):
+            if job.queueing.ticket and job.queueing.ticket.queue == name:
+                ledger.join(job)
+        before = page[-1].order
+    ledger.admit()
+    services.store.put("queues", name, ledgers.row(services, ledger))
+    _change(services, name, lambda ledger: None)
+
+
+def view(queue: Queue) -> dict[str, Any]:
+    used, settings = use_of(queue)[0], queue.settings
+    return {
+        "name": settings.name,
+        "match": settings.match and settings.match.model_dump(exclude_defaults=True),
+        "capacity": settings.capacity.model_dump(exclude_none=True),
+        "share": settings.share and settings.share.model_dump(exclude_none=True),
+        "paused": queue.paused,
+        "used": used._asdict(),
+        "held": queue.held,
+    }
+
+
+def views_of(services: Services, jobs: Sequence[Job]) -> list[dict[str, Any]]:
+    """Jobs as the API shows them. A held one says where it stands now, at the cost of reading its queue."""
+
+    @cache
+    def line(name: str) -> tuple[Ledger | None, dict[str, int]]:
+        with suppress(NotFound, Unavailable):  # The job is then shown as it was when it was held.
+            ledger = ledgers.load(services, name)[0]
+            return ledger, ledger.positions()
+        return None, {}
+
+    def shown(job: Job) -> dict[str, Any]:
+        found, ticket = job_view(job, services.rules), job.queueing.ticket
+        if ticket and found["hold"]:
+            ledger, positions = line(ticket.queue)
+            if ledger and ticket.token in positions:
+                found["hold"] = hold_view(ticket.queue, ledger.hold(ticket.token), positions[ticket.token])
+        return found
+
+    return [shown(job) for job in jobs]
+
+
+def _change(services: Services, name: str, edit: Callable[[Ledger], object]) -> None:
+    ledgers.change(services, name, edit)
+    try:
+        reconcile(services, name, services.clock() + FIRST_LOOK)
+    except Unavailable as error:
+        report("queue.interrupted", error, queue=name)

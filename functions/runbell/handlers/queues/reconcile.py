@@ -1,0 +1,75 @@
+"""Bringing a queue's ledger and its jobs' records into agreement, after a crash or as time passes."""
+
+from functools import partial
+
+from runbell.core.job.record import Job
+from runbell.core.lifecycle import observations as o
+from runbell.core.model import Instant
+from runbell.core.queues.ledger import Ledger
+from runbell.handlers.jobs.advance import advance, start_admitted
+from runbell.handlers.jobs.call_budget import CallBudget
+from runbell.handlers.records import codec, job_records, ledgers
+from runbell.handlers.services import Services, report
+
+BATCH = 100
+
+
+def reconcile(services: Services, name: str, deadline: Instant) -> None:
+    budget, seen = CallBudget(services.clock, deadline, keeps_order=True), set[str]()
+    while budget.in_time:
+        ledger, now = ledgers.load(services, name)[0], services.clock()
+        due: dict[str, tuple[str, o.Observation]] = {
+            token: (ledger.queue.places[token].job_id, o.Admitted(token))
+            for token in ledger.queue.unchecked(now)
+        }
+        for token, waiter in sorted(
+            ledger.waiters.items(), key=lambda each: (-each[1].priority, each[1].age)
+        ):
+            if ledger.queue.deleted or waiter.wake_at <= now:
+                due[token] = waiter.job_id, o.Evicted(token) if ledger.queue.deleted else o.Tick()
+        batch = [token for token in due if token not in seen][:BATCH]
+        if not batch:
+            return
+        seen.update(batch)
+        found: dict[str, Job | None] = {}
+        for token in batch:
+            if budget.in_time:
+                _tell(services, token, *due[token], budget, found)
+        start_admitted(services, ledgers.change(services, name, partial(_agree, found, now))[1], budget)
+
+
+def _tell(
+    services: Services,
+    token: str,
+    job_id: str,
+    news: o.Observation,
+    budget: CallBudget,
+    found: dict[str, Job | None],
+) -> None:
+    """A record that cannot be read is left out of `found`, and so keeps its place."""
+    try:
+        entry = job_records.load(services, job_id)
+    except codec.Unreadable as error:
+        report("record.unreadable", error, key=job_id)
+        return
+    found[token] = (
+        entry and (advance(services, entry, news, budget) if _holds(entry.job, token) else entry).job
+    )
+
+
+def _agree(found: dict[str, Job | None], now: Instant, ledger: Ledger) -> None:
+    for token, job in found.items():
+        if job is None or not _holds(job, token):
+            ledger.leave(token)
+        elif token in ledger.waiters or token in ledger.queue.places:
+            ledger.join(job)
+            if (
+                (place := ledger.queue.places.get(token))
+                and job.queueing.ticket
+                and job.queueing.ticket.admitted
+            ):
+                place.checked_at = now
+
+
+def _holds(job: Job, token: str) -> bool:
+    return job.queueing.ticket is not None and job.queueing.ticket.token == token

@@ -1,0 +1,78 @@
+"""A queue's one document, which is only ever changed by compare-and-swap."""
+
+import json
+import threading
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+
+from runbell.core.errors import NotFound
+from runbell.core.ids import is_id
+from runbell.core.problems import Problem
+from runbell.core.queues.ledger import Ledger, Queue, Waiter
+from runbell.handlers.records import codec
+from runbell.handlers.services import Services
+from runbell.ports import Row, Stale, Unavailable
+
+MAX_RACES = 10
+"""A job that loses this many stays with the tick, which joins it to the queue later."""
+_DELETED_FOR = 86400.0
+
+Admitted = list[tuple[str, str]]
+"""Job ids and their tickets."""
+
+
+def load_all(services: Services, problems: list[Problem] | None = None) -> list[Queue]:
+    """With no list for problems, raises Unreadable: a job must not pass a queue that cannot be read."""
+    stored = services.store.scan("queues")
+    if problems is None:
+        return [codec.decode(Queue, each) for each in stored]
+    return [queue for queue, _ in codec.readable(Queue, stored, problems)]
+
+
+def load(services: Services, name: str) -> tuple[Ledger, object]:
+    """The ledger and its version. Raises NotFound."""
+    stored = services.store.get("queues", name) if is_id(name) else None
+    if stored is None:
+        raise missing(name)
+    queue = codec.decode(Queue, stored)
+    try:
+        waiters = (
+            json.loads(zlib.decompress(services.store.blob("queues", name) or b"")) if queue.held else {}
+        )
+        return Ledger(queue, {token: Waiter(*entry) for token, entry in waiters.items()}), stored.version
+    except (zlib.error, ValueError, TypeError, AttributeError):
+        raise codec.Unreadable(f"The waiting list of queue {name} is damaged.") from None
+
+
+def create(services: Services, queue: Queue) -> bool:
+    with suppress(Stale):
+        services.store.create_if_absent("queues", queue.settings.name, row(services, Ledger(queue, {})))
+        return True
+    return False
+
+
+def change(services: Services, name: str, edit: Callable[[Ledger], object]) -> tuple[Ledger, Admitted]:
+    """Every change also fills the places that are free, so a queue at rest has nobody who could start."""
+    # Threads of one process take turns, and so race only with other processes.
+    with services.queue_locks.setdefault(name, threading.Lock()):
+        for _ in range(MAX_RACES):
+            ledger, version = load(services, name)
+            before = Ledger(ledger.queue.model_copy(deep=True), dict(ledger.waiters))
+            edit(ledger)
+            admitted = [(ledger.queue.places[token].job_id, token) for token in ledger.admit()]
+            with suppress(Stale):
+                if ledger != before:
+                    services.store.replace_if_unchanged("queues", name, row(services, ledger), version)
+                return ledger, admitted
+    raise Unavailable(f"The queue {name} is being changed by too many others at once.")
+
+
+def missing(name: str) -> NotFound:
+    return NotFound(f"There is no queue {name[:100]!r}. `runbell queue list` shows the names.")
+
+
+def row(services: Services, ledger: Ledger) -> Row:
+    over = ledger.queue.deleted and not (ledger.queue.places or ledger.waiters)
+    waiters = zlib.compress(json.dumps(ledger.waiters, separators=(",", ":")).encode(), 1)
+    return codec.encode(ledger.queue, services.clock() + _DELETED_FOR if over else None, blob=waiters)
