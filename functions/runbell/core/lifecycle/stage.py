@@ -30,7 +30,12 @@ def wake_at(job: Job) -> Instant:
         return 0
     if stage(job) == "held":
         return thresholds.next_due(job)
-    if stage(job) == "following" and attempt and attempt.missing_since is None:
+    if (
+        stage(job) == "following"
+        and attempt
+        and attempt.state != "accepted"
+        and attempt.missing_since is None
+    ):
         return thresholds.next_due(job)
     if stage(job) == "launching" and not (attempt and attempt.claim):
         return min(job.launch.not_before or 0, thresholds.next_due(job))

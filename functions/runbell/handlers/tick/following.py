@@ -56,7 +56,8 @@ def launch(work: ScopePass) -> None:
 
 def follow_up(work: ScopePass) -> None:
     work.each(
-        [job for job in work.jobs.ended_before if job.follow_ups], lambda job: work.advance(job, o.Tick())
+        [job for job in work.jobs.ended_before if job.follow_ups or job.queueing.to_return],
+        lambda job: work.advance(job, o.Tick()),
     )
 
 
