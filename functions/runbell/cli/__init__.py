@@ -9,7 +9,17 @@ from collections.abc import Callable
 
 import typer
 
-from runbell.cli.commands import doctor, jobs, local, metrics, schedules, submit, wait_and_logs, watches
+from runbell.cli.commands import (
+    doctor,
+    jobs,
+    local,
+    metrics,
+    rerun,
+    schedules,
+    submit,
+    wait_and_logs,
+    watches,
+)
 from runbell.cli.exits import guarded
 from runbell.cli.inputs import TakesJobArguments
 
@@ -26,7 +36,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "metrics": metrics.metrics,
     "cancel": jobs.cancel,
     "stop": jobs.stop,
-    "rerun": submit.rerun,
+    "rerun": rerun.rerun,
     "update": jobs.update,
     "delete": jobs.delete,
     "doctor": doctor.doctor,

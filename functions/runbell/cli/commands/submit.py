@@ -11,7 +11,7 @@ from runbell.cli import inputs
 from runbell.cli.display.health import warn_if_ticks_stopped
 from runbell.cli.display.text import plain
 from runbell.cli.exits import note
-from runbell.cli.options import AsJson, JobId, seconds
+from runbell.cli.options import AsJson, seconds
 from runbell.cli.request_flags import RequestFlags, takes_request_flags
 from runbell.core.errors import InvalidInput
 
@@ -79,15 +79,6 @@ def run(
 
     limit = seconds("--timeout", timeout)
     raise typer.Exit(run_to_end(_checked(inputs.gather(ctx, file, flags)), limit, as_json))
-
-
-def rerun(
-    id: JobId,
-    new_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The new job's id.")] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Start a new job from an earlier one's request."""
-    show_started(runbell.Client().rerun(id, new_id=new_id), as_json)
 
 
 def _checked(submission: "Submission") -> Callable[["runbell.Client"], dict[str, Any]]:
