@@ -10,7 +10,7 @@ from runbell.core.errors import InvalidInput
 from runbell.core.job.record import State
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.health.report import health
-from runbell.handlers.jobs import controls, watches
+from runbell.handlers.jobs import controls, listing, watches
 from runbell.handlers.jobs.logs import read_logs
 from runbell.handlers.jobs.metrics import read_metrics
 from runbell.handlers.queues import queues
@@ -42,7 +42,7 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.get("/jobs")
     def list_jobs() -> Response:
-        found, token = controls.list_jobs(
+        found, token = listing.list_jobs(
             services,
             state=state_filter(),
             name=request.args.get("name") or None,

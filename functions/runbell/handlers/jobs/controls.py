@@ -1,7 +1,5 @@
 """What people do with jobs that exist."""
 
-import re
-from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from runbell import formats
@@ -14,14 +12,11 @@ from runbell.core.masking import mask
 from runbell.core.metrics.ownership import log_directory
 from runbell.handlers.jobs import metrics, submit
 from runbell.handlers.jobs.advance import advance, apply
-from runbell.handlers.records import codec, job_records
+from runbell.handlers.records import job_records
 from runbell.handlers.records.job_records import Entry
 from runbell.handlers.records.stored_request import StoredRequest, load_request
 from runbell.handlers.services import Services
 from runbell.ports import Refused
-
-MAX_SCANS = 5
-"""Pages read for one list with several labels, of which the index knows only one."""
 
 
 def cancel(services: Services, job_id: str) -> Job:
@@ -94,32 +89,3 @@ def rerun(services: Services, job_id: str, new_id: str | None) -> submit.Accepte
     if formats.resolve_id(document, where) == job.id:
         raise Conflict(f"A rerun is a new job, so it needs an id other than {job.id}.")
     return submit.submit(services, document, where)
-
-
-def list_jobs(
-    services: Services,
-    *,
-    state: str | None = None,
-    name: str | None = None,
-    labels: Mapping[str, str] | None = None,
-    page_token: str | None = None,
-    page_size: int = 50,
-) -> tuple[list[Job], str | None]:
-    """Newest first, with the token of the next page."""
-    if page_token and not re.fullmatch(r"\d{20}-[\w-]{1,63}", page_token):
-        raise InvalidInput("page_token is not one that this API gave out. Start again without it.")
-    wanted = (labels or {}).items()
-    tag = job_records.tag(state, name, next(iter(wanted), None))
-    jobs: list[Job] = []
-    before = page_token or None
-    for _ in range(MAX_SCANS):
-        found = services.store.tagged_jobs(tag, before=before, limit=page_size + 1)
-        for job, stored in codec.readable(Job, found[:page_size]):
-            if wanted <= job.labels.items():
-                jobs.append(job)
-                if len(jobs) == page_size:
-                    return jobs, None if stored is found[-1] else stored.order
-        if len(found) <= page_size:
-            return jobs, None
-        before = found[page_size - 1].order
-    return jobs, before

@@ -5,7 +5,7 @@ from typing import Any
 
 from runbell.core.job.record import Job
 from runbell.handlers.health.report import health
-from runbell.handlers.jobs import controls
+from runbell.handlers.jobs import listing
 from runbell.handlers.records import job_records
 from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services
@@ -46,7 +46,7 @@ def overview(services: Services, filters: Filters) -> Overview:
 
     def page(state: str | None, size: int) -> tuple[list[Job], str | None]:
         labels = dict([filters.label] if filters.label else [])
-        return controls.list_jobs(
+        return listing.list_jobs(
             services,
             state=state,
             name=filters.name,
