@@ -51,6 +51,8 @@ MISPLACED = dict.fromkeys(
         "notify",
         "queue",
         "priority",
+        "owner",
+        "params",
     ),
     "It belongs to the request: put the job under job:, and this key beside it",
 )

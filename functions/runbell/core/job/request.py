@@ -125,6 +125,8 @@ class Request(Model):
     kind: Kind
     project: str
     labels: dict[str, str] = Field(default_factory=dict)
+    owner: str | None = None
+    params: dict[str, str] = Field(default_factory=dict)
     policy: Policy = Field(default_factory=Policy)
     experiment: Experiment | None = None
     tensorboard: str | None = None
@@ -134,4 +136,6 @@ class Request(Model):
     """Equal for requests that are equal as parsed, leaving out the id."""
     document: str
     """The request as JSON, before defaults and `RUNBELL_*` variables, for a rerun to read again."""
+    format: int = 1
+    """The oldest stored format whose release can read `document`. A reader raises it with `needs_format`."""
     warnings: list[str] = Field(default_factory=list)

@@ -19,8 +19,9 @@ from runbell.formats.document.reading import Document
 from runbell.formats.request.goals import looks_higher_is_better
 
 CHANGEABLE = ("warn", "limits", "early_stopping", "notify", "priority")
+_FORMAT_2_CAUSES = ("out_of_disk", "over_cost", "idle")
 _FIXED = dict.fromkeys(
-    ("id", "name", "project", "location", "labels", "job", "experiment", "retry", "queue"),
+    ("id", "name", "project", "location", "labels", "job", "experiment", "retry", "queue", "owner", "params"),
     f"Only {', '.join(CHANGEABLE)} can change once a job is accepted",
 )
 
@@ -82,6 +83,8 @@ def read_retry(field: Field | None) -> tuple[Retry, list[Field]]:
     if "causes" in given:
         named = (item.choice(FAILURE_CAUSES, "a cause of failure") for item in given["causes"].items())
         causes = tuple(dict.fromkeys(filter(None, named)))
+        if not set(causes).isdisjoint(_FORMAT_2_CAUSES):
+            given["causes"].needs_format(2)
         if not causes:
             given["causes"].warn("is empty, so nothing is retried. Remove it to get the default")
     return Retry(max_attempts=attempts, causes=causes, causes_given="causes" in given or None), fallbacks
@@ -90,6 +93,7 @@ def read_retry(field: Field | None) -> tuple[Retry, list[Field]]:
 def _thresholds(field: Field, current: Thresholds, kind: Kind | None) -> Thresholds:
     if field.is_none:
         return Thresholds()
+    field.needs_format_beyond(("queue", "run", "silence"), 2)
     seconds = current.model_dump()
     for clock, member in field.members(list(seconds), keep_null=True).items():
         seconds[clock] = None if member.is_none else member.duration()

@@ -11,15 +11,20 @@ from runbell.formats.document.nodes import Entries, Scalar
 from runbell.formats.document.reading import Document, substitute
 from runbell.formats.names import MAX_LABELS, read_labels, read_location, read_name, read_project
 from runbell.formats.parsed_job import ParsedJob, Setup
+from runbell.formats.request.description import read_owner, read_params
 from runbell.formats.request.envelope import fingerprint, is_bare, name_of, resolve_id, time_variables
 from runbell.formats.request.forms import read_job
 from runbell.formats.request.placement import placement_of
-from runbell.formats.request.policy import CHANGEABLE, change_policy, read_retry
+from runbell.formats.request.policy import change_policy, read_retry
 from runbell.formats.vertex.output import settle_output
 from runbell.formats.vertex.placement import tensorboard_of
 from runbell.formats.vertex.regions import check_fallback, check_first_region
 
-_KEYS = ("id", "name", "project", "location", "labels", "job", "experiment", "retry", "queue", *CHANGEABLE)
+_FORMAT_1_KEYS = (
+    *("id", "name", "project", "location", "labels", "job", "experiment", "retry"),
+    *("warn", "limits", "early_stopping", "notify"),
+)
+_KEYS = (*_FORMAT_1_KEYS, "queue", "priority", "owner", "params")
 _FALLBACK_KEYS = ("location", "output", "machine", "accelerator", "strategy")
 
 
@@ -29,7 +34,11 @@ def read_request(doc: Document, context: Context) -> Request:
     filled = substitute(doc, {**time_variables(context), "RUNBELL_ID": id})
     root = filled.field()
     given = {"job": root} if is_bare(root.node) else root.members(_KEYS)
+    if not is_bare(root.node):
+        root.needs_format_beyond(_FORMAT_1_KEYS, 2)
     _check_identity(doc, given)
+    owner = read_owner(given["owner"]) if "owner" in given else None
+    params = read_params(given["params"]) if "params" in given else {}
     project = read_project(given["project"], context) if "project" in given else None
     location = read_location(given["location"]) if "location" in given else None
     experiment = _read_experiment(given["experiment"], id) if "experiment" in given else None
@@ -54,12 +63,15 @@ def read_request(doc: Document, context: Context) -> Request:
         kind=parsed.kind,
         project=project or context.project or "",
         labels=parsed.labels,
+        owner=owner,
+        params=params,
         policy=policy,
         experiment=experiment,
         tensorboard=tensorboard_of(variants[0].body),
         variants=variants,
         fingerprint=fingerprint(doc),
         document=doc.to_json(),
+        format=root.report.format,
         warnings=root.report.warnings,
     )
 

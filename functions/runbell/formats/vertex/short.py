@@ -1,4 +1,6 @@
-"""The short form: one container on one machine."""
+"""The short form: one container, on one machine or on several alike."""
+
+import copy
 
 from runbell.core.job.request import Body
 from runbell.formats.context import Flags
@@ -10,18 +12,32 @@ from runbell.formats.vertex.job_spec import checked_env, read_image, vary_spec
 from runbell.formats.vertex.machines import DEFAULT_MACHINE
 from runbell.formats.vertex.protos import Message, read_env, read_words
 
-KEYS = ("image", "machine", "accelerator", "command", "args", "env", "output", "strategy", "service_account")
+_FORMAT_1_KEYS = (
+    *("image", "machine", "accelerator", "command", "args", "env"),
+    *("output", "strategy", "service_account"),
+)
+KEYS = (*_FORMAT_1_KEYS, "replicas", "disk")
+MAX_REPLICAS = 1000
+DISK_GIB = (100, 64_000)
 
 
 def read(field: Field, setup: Setup) -> ParsedJob:
     given = field.members(KEYS, hints=MISPLACED)
-    pool = {
+    field.needs_format_beyond(_FORMAT_1_KEYS, 2)
+    pool: Body = {
         "machineSpec": {"machineType": DEFAULT_MACHINE},
         "replicaCount": "1",
         "containerSpec": _container(given),
     }
+    if disk := given.get("disk"):
+        pool["diskSpec"] = {"bootDiskType": "pd-ssd", "bootDiskSizeGb": _disk_size(disk)}
     spec = Message(field)
     spec["workerPoolSpecs"] = [pool]
+    replicas = given["replicas"].integer(1, MAX_REPLICAS) if "replicas" in given else None
+    if replicas and replicas > 1:
+        # Vertex AI's first pool has exactly one replica.
+        workers = {key: copy.copy(value) for key, value in pool.items()}
+        spec["workerPoolSpecs"].append(workers | {"replicaCount": str(replicas - 1)})
     if account := given.get("service_account"):
         spec.given["serviceAccount"] = account
         spec["serviceAccount"] = account.text()
@@ -43,6 +59,11 @@ def complete(job: Entries, flags: Flags) -> Entries:
         if words:
             job = job.put(key, Items.of_texts(words))
     return put_account(job, flags)
+
+
+def _disk_size(field: Field) -> int | None:
+    is_number = field.matching(r"[-+]?[0-9]+(\.0*)?", "is not a size in GiB. Write digits only, such as 500")
+    return field.integer(*DISK_GIB) if is_number else None
 
 
 def _container(given: dict[str, Field]) -> Body:

@@ -116,5 +116,7 @@ def new_job(services: Services, request: Request, schedule: str | None) -> Job:
         tensorboard=request.tensorboard,
         experiment=request.experiment,
         schedule=schedule,
+        owner=request.owner,
+        params=request.params or None,
         created_at=services.clock(),
     )

@@ -32,7 +32,8 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
     )
     table, request, request_digest = checked.timetable, checked.document.encode(), digest(checked.document)
     schedule = Schedule(
-        format=format_for(checked.document),
+        # A release that cannot read the request would skip each slot.
+        format=max(checked.request.format, format_for(checked.document)),
         timetable=table,
         nonce=services.new_token(),
         request_digest=request_digest,
