@@ -114,8 +114,11 @@ class Store(Protocol):
     def tagged_jobs(self, tag: str, *, before: str | None, limit: int) -> list[Stored]:
         """Jobs with the tag whose order is below `before`, highest first."""
 
-    def count_tagged_jobs(self, tag: str, *, limit: int) -> int:
-        """Stops counting at the limit, which bounds the cost at one read a thousand."""
+    def count_tagged_jobs(self, tag: str, *, limit: int, between: tuple[str, str] | None = None) -> int:
+        """Stops counting at the limit, which bounds the cost at one read a thousand.
+
+        `between` keeps to orders from its first, and below its second.
+        """
 
 
 # The bus

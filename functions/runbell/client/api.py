@@ -3,7 +3,8 @@
 import builtins
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,9 +13,11 @@ from urllib.parse import quote
 from runbell.client.epochs import Epochs
 from runbell.client.errors import InvalidRequest, NotFound, Transient
 from runbell.client.following import Follower, is_finished
+from runbell.client.listing import selected_jobs
 from runbell.client.transport import Json, Transport, job_path, named_path
 from runbell.client.watches import default_name
 from runbell.core.errors import InvalidInput
+from runbell.core.job.selector import Selector, When
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
@@ -22,7 +25,6 @@ if TYPE_CHECKING:
     from runbell.client.submission import Submission
     from runbell.formats import Document
 
-PAGE_SIZE = 200
 GLANCE_TIMEOUT = 3.0
 
 
@@ -54,17 +56,36 @@ class Client:
         return self._transport.call("GET", job_path(id))
 
     def list(
-        self, *, state: str | None = None, name: str | None = None, labels: Mapping[str, str] | None = None
+        self,
+        *,
+        state: str | Iterable[str] | None = None,
+        name: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        cause: str | None = None,
+        owner: str | None = None,
+        queue: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
     ) -> Iterator[Json]:
-        """Jobs, newest first, fetched as they are needed. `state` may also be "unfinished"."""
-        pairs = [f"{key}={value}" for key, value in (labels or {}).items()]
-        query = {"state": state, "name": name, "label": pairs, "page_size": PAGE_SIZE}
-        while True:
-            page = self._transport.call("GET", "/v1/jobs", query=query)
-            yield from page["jobs"]
-            if not page.get("next_page_token"):
-                return
-            query["page_token"] = page["next_page_token"]
+        """The jobs that match, newest first, fetched as they are needed.
+
+        `state` is one or several, and may be "unfinished". `since` and `until` bound the time of creation.
+        """
+        if not isinstance(labels or {}, Mapping):
+            raise InvalidRequest('labels: not a dict. Write it like {"team": "growth"}.')
+        with _as_invalid_request():
+            selector = Selector.parse(
+                time.time(),
+                state=state,
+                name=name,
+                label=[f"{key}={value}" for key, value in (labels or {}).items()],
+                cause=cause,
+                owner=owner,
+                queue=queue,
+                since=since,
+                until=until,
+            )
+        return selected_jobs(self._transport, selector)
 
     def wait(self, id: str, *, timeout: float | None = None) -> Json:
         """The job once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""

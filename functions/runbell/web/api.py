@@ -1,13 +1,11 @@
 """The JSON API."""
 
 import json
-from typing import get_args
 
 from flask import Blueprint, Response, request
 
 from runbell import formats
 from runbell.core.errors import InvalidInput
-from runbell.core.job.record import State
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.health.report import health
 from runbell.handlers.jobs import controls, listing, watches
@@ -19,6 +17,7 @@ from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services
 from runbell.web.http import read_body, reply
 from runbell.web.push import accepted_reply, submit_bare
+from runbell.web.selection import read_selection
 
 MAX_PAGE_SIZE = 200
 
@@ -42,15 +41,11 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.get("/jobs")
     def list_jobs() -> Response:
+        asked = read_selection(services.clock())
         found, token = listing.list_jobs(
-            services,
-            state=state_filter(),
-            name=request.args.get("name") or None,
-            labels=label_filter(),
-            page_token=request.args.get("page_token"),
-            page_size=_page_size(),
+            services, asked.selector, page_token=asked.page_token, page_size=_page_size()
         )
-        return reply({"jobs": queues.views_of(services, found), "next_page_token": token})
+        return reply({"jobs": queues.views_of(services, found), "next_page_token": asked.next_token(token)})
 
     @routes.get("/jobs/<job_id>")
     def get_job(job_id: str) -> Response:
@@ -155,21 +150,6 @@ def _queue_routes(routes: Blueprint, services: Services) -> None:
     @routes.post("/queues/<name>/<any(pause, resume):verb>")
     def pause_or_resume_queue(name: str, verb: str) -> Response:
         return reply(queues.set_paused(services, name, verb == "pause"))
-
-
-def state_filter() -> str | None:
-    state = request.args.get("state") or None
-    states = (*get_args(State), job_records.UNFINISHED)
-    if state is not None and state not in states:
-        raise InvalidInput(f"state must be one of {', '.join(states)}.")
-    return state
-
-
-def label_filter() -> dict[str, str]:
-    pairs = [label.partition("=") for label in request.args.getlist("label") if label]
-    if not all(key and sign for key, sign, _ in pairs):
-        raise InvalidInput("label must be KEY=VALUE, such as team=growth.")
-    return {key: value for key, _, value in pairs}
 
 
 def _page_size() -> int:

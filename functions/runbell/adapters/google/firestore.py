@@ -168,8 +168,12 @@ class FirestoreStore:
         )
         return [_stored(document) for document in documents]
 
-    def count_tagged_jobs(self, tag: str, *, limit: int) -> int:
-        return self._count(where=_where("tags", "ARRAY_CONTAINS", tag), limit=limit)
+    def count_tagged_jobs(self, tag: str, *, limit: int, between: tuple[str, str] | None = None) -> int:
+        query: Fields = {"where": _where("tags", "ARRAY_CONTAINS", tag), "limit": limit}
+        if between:
+            query["order_by"] = [_by("order", "DESCENDING")]
+            query["end_at"], query["start_at"] = (_after(string_value=order) for order in between)
+        return self._count(**query)
 
     def _name(self, collection: Collection, key: str) -> str:
         return f"{self._root}/{self._deployment}-{collection}/{_document_id(key)}"

@@ -88,8 +88,9 @@ class SqliteStore:
             limit,
         )
 
-    def count_tagged_jobs(self, tag: str, *, limit: int) -> int:
-        return self._count("SELECT 1 FROM tags WHERE tag = ? LIMIT ?", tag, limit)
+    def count_tagged_jobs(self, tag: str, *, limit: int, between: tuple[str, str] | None = None) -> int:
+        within = " AND position >= ? AND position < ?" if between else ""
+        return self._count(f"SELECT 1 FROM tags WHERE tag = ?{within} LIMIT ?", tag, *(between or ()), limit)
 
     def purge(self, now: Instant) -> None:
         """Removes what has expired, as Firestore's TTL policy does."""

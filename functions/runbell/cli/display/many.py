@@ -18,9 +18,9 @@ from runbell.cli.display.text import plain
 from runbell.cli.display.views import Job, Screen
 from runbell.cli.exits import Exit, exit_for, note
 from runbell.client import Client, NotFound
-from runbell.client.api import PAGE_SIZE
 from runbell.client.errors import Transient
 from runbell.client.following import FIRST_POLL, LONGEST_OUTAGE, SLOWEST_POLL, is_finished
+from runbell.client.listing import PAGE_SIZE
 
 FEW = 3
 """This many jobs are read one by one, which is cheaper for the server than a listing."""

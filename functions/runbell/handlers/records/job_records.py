@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from runbell.core.errors import NotFound
 from runbell.core.ids import digest, is_id
+from runbell.core.job import selector
 from runbell.core.job.record import Job
 from runbell.core.job.remote import remote_id
 from runbell.core.lifecycle.attention import troubles
@@ -16,8 +17,10 @@ from runbell.handlers.records import codec
 from runbell.handlers.services import Services
 from runbell.ports import Row
 
-UNFINISHED = "unfinished"
+UNFINISHED = selector.UNFINISHED
 ATTENTION = "attention"
+HAS_FACETS = "facets"
+"""The tag of every record that has its `facet_tag`s, which release 0.1 does not write."""
 
 
 class Entry(NamedTuple):
@@ -55,6 +58,11 @@ def tag(state: str | None = None, name: str | None = None, label: tuple[str, str
     return digest(json.dumps([state, name, label]), 16)
 
 
+def facet_tag(facet: str, value: str) -> str:
+    """These are not mixed with other filters, since each tag adds index entries to every job."""
+    return digest(json.dumps([facet, value]), 16)
+
+
 def remote_tag(remote: str) -> str:
     return digest(json.dumps(["remote", remote_id(remote)]), 16)
 
@@ -74,6 +82,7 @@ def _tags(job: Job) -> list[str]:
     if troubles(job):
         states.append(ATTENTION)
     tags = [tag(*mix) for mix in product(states, [None, job.name], [None, *job.labels.items()])]
+    tags += [HAS_FACETS, *(facet_tag(key, value) for key, value in selector.facets(job).items() if value)]
     if job.live and job.live.remote_name:
         tags.append(remote_tag(job.live.remote_name))
     if job.live and job.launch.not_before:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runbell.core.job.record import Job
+from runbell.core.job.selector import Selector
 from runbell.handlers.health.report import health
 from runbell.handlers.jobs import listing
 from runbell.handlers.records import job_records
@@ -46,14 +47,8 @@ def overview(services: Services, filters: Filters) -> Overview:
 
     def page(state: str | None, size: int) -> tuple[list[Job], str | None]:
         labels = dict([filters.label] if filters.label else [])
-        return listing.list_jobs(
-            services,
-            state=state,
-            name=filters.name,
-            labels=labels,
-            page_token=filters.page_token,
-            page_size=size,
-        )
+        selector = Selector(states=(state,) if state else (), name=filters.name, labels=labels)
+        return listing.list_jobs(services, selector, page_token=filters.page_token, page_size=size)
 
     listed, token = page(filters.state, PAGE_SIZE)
     counts = dict(zip(COUNTED, services.side_by_side(count, list(COUNTED), len(COUNTED)), strict=True))

@@ -13,6 +13,7 @@ from runbell.core.duration import format_duration
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import digest
 from runbell.core.job.record import State
+from runbell.core.job.selector import parse_labels
 from runbell.core.job.view import rfc3339, view
 from runbell.core.lifecycle.attention import troubles
 from runbell.core.lifecycle.change import WARNING_NOTE
@@ -22,7 +23,6 @@ from runbell.handlers.jobs.metrics import read_metrics
 from runbell.handlers.records import job_records
 from runbell.handlers.services import Services, report
 from runbell.ports import Unavailable
-from runbell.web.api import label_filter
 from runbell.web.dashboard import charts, timeline, words
 from runbell.web.dashboard.overview import Filters, overview
 from runbell.web.http import problem
@@ -104,7 +104,9 @@ def _filters() -> Filters:
     )
     if state is not None and state not in _STATES:
         raise InvalidInput(f"state must be one of {', '.join(_STATES)}.")
-    labels = [(key.strip(), value.strip()) for key, value in label_filter().items()]
+    labels = [
+        (key.strip(), value.strip()) for key, value in parse_labels(request.args.getlist("label")).items()
+    ]
     if len(labels) > 1:
         raise InvalidInput("The dashboard filters by one label. `runbell list` takes several.")
     return Filters(state, name, labels[0] if labels else None, token)
