@@ -48,13 +48,17 @@ def test_the_pages_were_found():
 
 
 @pytest.mark.parametrize(("page", "text"), blocks("yaml"), ids=short)
-def test_each_request_and_schedule_is_valid(page, text):
+def test_each_request_schedule_and_queue_is_valid(page, text):
     document = formats.load(text.encode(), page)
     context = formats.Context(unique="1", time=datetime.now(UTC))
     if "cron" in document.to_value():
         assert formats.read_schedule(document, context).request.variants
+    elif "capacity" in document.to_value():
+        assert formats.read_queue(document, context).name
     else:
-        assert formats.read_request(document, context).variants
+        # A page's own variables are those that its commands give.
+        given = dict(re.findall(r"--(?:var|each) (\w+)=([^\s,]+)", PAGES[page]))
+        assert formats.read_request(formats.substitute(document, given), context).variants
 
 
 @pytest.mark.parametrize(("page", "words"), commands("runbell"), ids=short)

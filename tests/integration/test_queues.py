@@ -1,10 +1,14 @@
 import threading
+from random import Random
 
 import pytest
 
 from benchmarks.counting import CountingStore
+from runbell.core.queues.ledger import Ledger, Queue, Waiter
+from runbell.core.queues.queue import MAX_HELD, MAX_PLACES, QueueSettings
 from runbell.emulator import Fault, Outcome
-from runbell.ports import Row
+from runbell.handlers.records import ledgers
+from runbell.ports import MAX_BLOB_BYTES, Row
 from tests.support.rig import JOB
 
 
@@ -253,3 +257,30 @@ def test_a_bad_queue_is_refused_with_the_way_out(rig, settings, problem):
     reply = rig.http.put("/v1/queues/gpus", json=settings)
     assert reply.status_code == 400 and problem in reply.json["detail"]
     assert rig.http.get("/v1/queues").json == {"queues": []}
+
+
+def test_a_queue_that_holds_all_it_can_refuses_new_requests_and_still_answers_repeats(rig, monkeypatch):
+    monkeypatch.setattr("runbell.core.queues.queue.MAX_HELD", 1)
+    queue(rig, capacity={"jobs": 1})
+
+    def send(job_id):
+        return rig.http.post("/v1/jobs", json={"id": job_id, "job": JOB})
+
+    assert [send(job_id).status_code for job_id in ("one", "two", "two", "three")] == [201, 201, 200, 400]
+    assert "gpus already holds 1 jobs" in send("three").json["detail"]
+    finish(rig, "one")
+    rig.tick()
+    assert send("three").status_code == 201
+
+
+def test_the_fullest_ledger_fits_in_its_document(rig):
+    random, ledger = Random(0), Ledger(Queue(format=2, settings=QueueSettings(name="gpus")), {})
+    for _ in range(MAX_PLACES + MAX_HELD):
+        job_id, owner, age = random.randbytes(32).hex()[:63], "o" * 254, random.uniform(1e9, 2e9)
+        ledger.waiters[rig.services.new_token()] = Waiter(job_id, owner, 8, 0, age, age + 3600, 1)
+    assert len(ledger.admit()) == MAX_PLACES
+    assert ledger.hold(next(iter(ledger.waiters))).why == "2000 of 2000 places in use"
+    row = ledgers.row(rig.services, ledger)
+    assert len(row.blob) < MAX_BLOB_BYTES / 2
+    rig.store.put("queues", "gpus", row)
+    assert shown(rig)["held"] == MAX_HELD

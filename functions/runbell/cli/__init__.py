@@ -14,6 +14,7 @@ from runbell.cli.commands import (
     jobs,
     local,
     metrics,
+    queues,
     rerun,
     schedules,
     submit,
@@ -50,6 +51,14 @@ _SCHEDULE_COMMANDS: dict[str, Callable[..., None]] = {
     "trigger": schedules.trigger,
     "delete": schedules.delete,
 }
+_QUEUE_COMMANDS: dict[str, Callable[..., None]] = {
+    "apply": queues.apply,
+    "list": queues.list_queues,
+    "show": queues.show,
+    "pause": queues.pause,
+    "resume": queues.resume,
+    "delete": queues.delete,
+}
 _WATCH_COMMANDS: dict[str, Callable[..., None]] = {
     "add": watches.add,
     "list": watches.list_watches,
@@ -60,6 +69,7 @@ _WATCH_COMMANDS: dict[str, Callable[..., None]] = {
 def _app() -> typer.Typer:
     app = _group("Start ML jobs on Vertex AI, follow them, and hear how they ended.", _COMMANDS)
     app.add_typer(_group("Start jobs on a calendar.", _SCHEDULE_COMMANDS), name="schedule")
+    app.add_typer(_group("Share scarce GPUs: hold jobs until there is room.", _QUEUE_COMMANDS), name="queue")
     app.add_typer(_group("Follow jobs that were started elsewhere.", _WATCH_COMMANDS), name="watch")
     return app
 

@@ -1,4 +1,4 @@
-"""One method for each thing that can be done with a job, a schedule or a watch."""
+"""One method for each thing that can be done with a job, a schedule, a queue or a watch."""
 
 import builtins
 import json
@@ -184,6 +184,31 @@ class Client:
     def delete_schedule(self, name: str) -> None:
         self._transport.delete(named_path("schedules", name))
 
+    def apply_queue(
+        self, queue: Mapping[str, Any] | str | os.PathLike[str], *, variables: Mapping[str, str] | None = None
+    ) -> Json:
+        """Save the queue in a dict or a file. One of the same name keeps its jobs, under the new settings."""
+        from runbell.client.submission import read_given
+
+        with _as_invalid_request():
+            return self._put_queue(read_given(queue, variables))
+
+    def get_queue(self, name: str) -> Json:
+        return self._transport.call("GET", named_path("queues", name))
+
+    def list_queues(self) -> builtins.list[Json]:
+        return list(self._transport.call("GET", "/v1/queues")["queues"])
+
+    def pause_queue(self, name: str) -> Json:
+        return self._transport.call("POST", f"{named_path('queues', name)}/pause")
+
+    def resume_queue(self, name: str) -> Json:
+        return self._transport.call("POST", f"{named_path('queues', name)}/resume")
+
+    def delete_queue(self, name: str) -> None:
+        """Its held jobs go to another queue that matches, or else start."""
+        self._transport.delete(named_path("queues", name))
+
     def add_watch(
         self,
         remote_name: str | None = None,
@@ -235,6 +260,12 @@ class Client:
 
         checked = check_schedule(document)
         return self._transport.call("PUT", named_path("schedules", checked.name), body=document.to_json())
+
+    def _put_queue(self, document: "Document") -> Json:
+        from runbell.client.queue_file import check_queue
+
+        path = named_path("queues", check_queue(document).name)
+        return self._transport.call("PUT", path, body=document.to_json())
 
     def _send(self, submission: "Submission", *, with_warnings: bool = False) -> Json:
         headers = {"Runbell-Warnings": "1"} if with_warnings else {}

@@ -40,7 +40,7 @@ def job_path(id: str) -> str:
     return f"/v1/jobs/{job_id(id)}"
 
 
-def named_path(collection: Literal["schedules", "watches"], name: str) -> str:
+def named_path(collection: Literal["schedules", "watches", "queues"], name: str) -> str:
     if not is_id(name):
         raise InvalidRequest(
             f"{name!a} is not a name. Use up to 63 of a-z, 0-9, - and _, starting with a letter or digit."

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -70,6 +71,7 @@ class Progress:
         self._spinner = Spinner("dots" if screen.encoding.startswith("utf") else "line")
         self._shown: set[str] = set()
         self._showed_logs = False
+        self._why_held = ""
 
     def follow(self, timeout: float | None) -> None:
         live = Live(
@@ -100,12 +102,16 @@ class Progress:
     def _show_changes(self, job: views.Job) -> None:
         for change in job.get("history") or [{"state": job["state"]}]:
             if self._is_new(repr(change)) and not is_finished(change):
-                remark = plain(change.get("note"))
+                remark = views.remark(change)
                 self._screen.say(
                     (local_time(change.get("time"), "%H:%M:%S") + " ", "dim"),
                     views.state(change),
                     (remark and f"  {remark}", "yellow" if remark.startswith("warning: ") else "dim"),
                 )
+        # On a terminal the live line says this, so that a long wait does not fill the screen.
+        before, self._why_held = self._why_held, views.why_held(job)
+        if self._why_held not in ("", before) and not self._screen.is_terminal:
+            self._screen.say(time.strftime("%H:%M:%S "), views.state(job), "  ", self._why_held)
 
     def _is_new(self, key: str) -> bool:
         new = key not in self._shown
@@ -116,6 +122,8 @@ class Progress:
         job = self._follower.job
         since = elapsed(job.get("started_at") or job.get("created_at"))
         place = plain(f" in {job['location']}") if job.get("location") else ""
+        if why := views.why_held(job):
+            place = f"  {why}"
         self._spinner.text = Text.assemble(
             plain(job["id"]), " ", views.state(job), (f"{place}  {since}", "dim")
         )

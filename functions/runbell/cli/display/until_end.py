@@ -94,4 +94,5 @@ def _report(follower: Follower, progress: Progress, as_json: bool) -> None:
 
 def _say_how_to_return(job: views.Job) -> None:
     if not is_finished(job):
-        note(f"{job['id']} is still {job['state']}. To follow it again: runbell wait {job['id']}")
+        why = f" ({views.why_held(job)})" if job.get("hold") else ""
+        note(f"{job['id']} is still {job['state']}{why}. To follow it again: runbell wait {job['id']}")

@@ -16,6 +16,7 @@ from runbell.core.duration import format_duration
 Job = dict[str, Any]
 
 _STYLES = {
+    "held": "magenta",
     "running": "cyan",
     "succeeded": "bold green",
     "stopped": "bold green",
@@ -102,8 +103,18 @@ def show_fields(screen: Screen, fields: dict[str, object]) -> None:
 def show_headline(screen: Screen, job: Job) -> None:
     ran = f" after {run_time(job)}" if job.get("ended_at") and job.get("started_at") else ""
     screen.say((plain(job["id"]), "bold"), " ", state(job), ran)
-    if job.get("message"):
-        screen.say("  ", plain(job["message"]))
+    for line in filter(None, (job.get("message"), why_held(job))):
+        screen.say("  ", plain(line))
+
+
+def why_held(job: Job) -> str:
+    return plain((job.get("hold") or {}).get("message"))
+
+
+def remark(change: Job) -> str:
+    """A line of a job's history, with who caused it."""
+    who = change.get("by") and f"by {change['by']}"
+    return plain(", ".join(filter(None, (change.get("note"), who))))
 
 
 def show_log_tail(screen: Screen, job: Job) -> None:
@@ -145,9 +156,14 @@ def show_job(screen: Screen, job: Job) -> None:
         {
             "Name": job.get("name"),
             "Kind": job.get("kind"),
+            "Owner": job.get("owner"),
+            "Submitted by": job.get("submitted_by"),
             "Project": job.get("project"),
             "Location": job.get("location"),
             "Machine": hardware(attempts[-1]) if attempts else None,
+            "Queue": job.get("queue"),
+            "Priority": job.get("priority") or None,
+            "Params": _pairs(job.get("params")),
             "Labels": _pairs(job.get("labels")),
             "Schedule": job.get("schedule"),
             "Watched": "started outside Runbell" if job.get("watched") else None,
@@ -167,7 +183,7 @@ def show_job(screen: Screen, job: Job) -> None:
         screen.block(table(("ATTEMPT", "LOCATION", "MACHINE", "STATE", "RAN"), rows))
     if job.get("history"):
         screen.say()
-        changes = [(local_time(c.get("time")), state(c), c.get("note")) for c in job["history"]]
+        changes = [(local_time(c.get("time")), state(c), remark(c)) for c in job["history"]]
         screen.block(table(("TIME", "STATE", "NOTE"), changes))
     if job.get("log_tail"):
         screen.say()
@@ -175,7 +191,13 @@ def show_job(screen: Screen, job: Job) -> None:
 
 
 def hardware(attempt: Job) -> str:
-    return " + ".join(filter(None, (attempt.get("machine"), attempt.get("accelerator"))))
+    """The first pool's machine, and the totals wherever they say more than it does."""
+    accelerator, total = attempt.get("accelerator") or "", attempt.get("accelerators")
+    machine = " + ".join(filter(None, (attempt.get("machine"), accelerator)))
+    totals = [f"{attempt['replicas']} replicas"] if (attempt.get("replicas") or 1) > 1 else []
+    if total and (totals or not accelerator.endswith(f":{total}")):
+        totals.append(f"{total} accelerator{'s' if total > 1 else ''} in all")
+    return f"{machine} ({', '.join(totals)})".strip() if totals else machine
 
 
 def _pairs(values: dict[str, Any] | None) -> str:

@@ -109,14 +109,14 @@ class Ledger:
     def admit(self) -> list[str]:
         """Gives a place to each waiter whose turn has come, and returns their tickets."""
         queue, settings, admitted = self.queue, self.queue.settings, []
-        total, shares = use_of(queue)
+        (total, shares), room = use_of(queue), settings.room
         for token, waiter in () if queue.paused or queue.deleted else self._in_order(shares):
             share = shares[waiter.share].plus(waiter.accelerators)
             if not settings.could_ever_fit(waiter.accelerators) or (
                 settings.share and not settings.share.allow(*share)
             ):
                 continue
-            if not settings.capacity.allow(*total.plus(waiter.accelerators)):
+            if not room.allow(*total.plus(waiter.accelerators)):
                 break  # Nothing passes it, so that a big job does not starve.
             total, shares[waiter.share] = total.plus(waiter.accelerators), share
             queue.places[token] = Place(
@@ -154,8 +154,8 @@ class Ledger:
                 reason="share",
                 why=f"{_in_use(shares[waiter.share], caps.accelerators, caps.jobs)} by {whose}",
             )
-        in_use = _in_use(total, settings.capacity.accelerators, settings.capacity.jobs)
-        if not settings.capacity.allow(*total.plus(waiter.accelerators)):
+        in_use = _in_use(total, settings.room.accelerators, settings.room.jobs)
+        if not settings.room.allow(*total.plus(waiter.accelerators)):
             return Hold(reason="capacity", why=in_use)
         return Hold(reason="ahead", why=f"{in_use}, and a larger job goes first")
 

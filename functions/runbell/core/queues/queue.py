@@ -1,6 +1,7 @@
 """A queue's settings, and which queue an attempt goes to."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -8,6 +9,11 @@ from runbell.core.errors import InvalidInput
 from runbell.core.job.record import Job
 from runbell.core.job.request import Placement
 from runbell.core.model import Model
+
+MAX_PLACES = 2000
+"""Whatever the capacity says. Places lie in the queue's document, which Firestore limits to 1 MiB."""
+MAX_HELD = 20_000
+"""Past this, new requests are refused. The waiting list's 4 MB leave room for retries and races."""
 
 
 class Match(Model):
@@ -62,10 +68,23 @@ class QueueSettings(Model):
             job.owner if self.share.by == "owner" else job.labels.get(self.share.by.partition(":")[2])
         ) or ""
 
+    @property
+    def room(self) -> Caps:
+        """The capacity, within what a ledger can record."""
+        jobs = min(self.capacity.jobs or MAX_PLACES, MAX_PLACES)
+        return Caps(accelerators=self.capacity.accelerators, jobs=jobs)
+
     def could_ever_fit(self, accelerators: int) -> bool:
         return self.capacity.allow(accelerators, 1) and (
             self.share is None or self.share.allow(accelerators, 1)
         )
+
+
+class Standing(NamedTuple):
+    """A queue as a new request finds it."""
+
+    settings: QueueSettings
+    held: int
 
 
 def queue_for(job: Job, placement: Placement, queues: Iterable[QueueSettings]) -> QueueSettings | None:
@@ -78,8 +97,9 @@ def queue_for(job: Job, placement: Placement, queues: Iterable[QueueSettings]) -
     return min(matching, key=lambda queue: (-(queue.match or Match()).conditions, queue.name), default=None)
 
 
-def check_admissible(job: Job, queues: list[QueueSettings]) -> None:
+def check_admissible(job: Job, standing: list[Standing]) -> None:
     """Raises InvalidInput for a request that would wait for ever, or names a queue that it cannot use."""
+    queues = [each.settings for each in standing]
     placements = job.placements[: job.policy.retry.max_attempts]
     chosen = [queue_for(job, placement, queues) for placement in placements]
     if (name := job.policy.queue) and name not in [queue.name for queue in chosen if queue]:
@@ -95,4 +115,10 @@ def check_admissible(job: Job, queues: list[QueueSettings]) -> None:
             raise InvalidInput(
                 f"{place}: needs {placement.accelerators} accelerators, and can never fit in the queue "
                 f"{queue.name}, which allows it {most}. Ask for fewer, or raise the queue's cap"
+            )
+    for queue, held in standing:
+        if queue is chosen[0] and held >= MAX_HELD:
+            raise InvalidInput(
+                f"queue: {queue.name} already holds {held} jobs, which is all that a queue can. "
+                "Submit this again once some have started, or cancel some"
             )

@@ -6,14 +6,14 @@ from runbell.core.errors import NotFound
 from runbell.core.job.record import Job, Ticket
 from runbell.core.lifecycle import observations as o
 from runbell.core.queues.ledger import Ledger
-from runbell.core.queues.queue import QueueSettings, queue_for
+from runbell.core.queues.queue import Standing, queue_for
 from runbell.handlers.jobs.call_budget import CallBudget
 from runbell.handlers.records import ledgers
 from runbell.handlers.services import Services
 
 
-def standing_queues(services: Services) -> list[QueueSettings]:
-    return [queue.settings for queue in ledgers.load_all(services) if not queue.deleted]
+def standing_queues(services: Services) -> list[Standing]:
+    return [Standing(queue.settings, queue.held) for queue in ledgers.load_all(services) if not queue.deleted]
 
 
 def ticket_for(services: Services, job: Job, budget: CallBudget) -> o.Ticketed | None:
@@ -21,7 +21,7 @@ def ticket_for(services: Services, job: Job, budget: CallBudget) -> o.Ticketed |
     if job.queueing.ticket:
         return None
     if budget.queues is None:
-        budget.queues = standing_queues(services)
+        budget.queues = [each.settings for each in standing_queues(services)]
     number = len(job.attempts) + (job.live is None)
     queue = queue_for(job, job.placement_of(number), budget.queues)
     return o.Ticketed(queue.name, services.new_token(), number) if queue else None

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from runbell import formats
@@ -11,7 +12,7 @@ from runbell.core.errors import NotFound
 from runbell.core.job.record import Job
 from runbell.core.job.view import hold_view
 from runbell.core.job.view import view as job_view
-from runbell.core.queues.ledger import Ledger, Queue, use_of
+from runbell.core.queues.ledger import Ledger, Place, Queue, Waiter, use_of
 from runbell.core.queues.queue import QueueSettings
 from runbell.handlers.jobs import submit
 from runbell.handlers.queues.reconcile import reconcile
@@ -19,6 +20,7 @@ from runbell.handlers.records import codec, job_records, ledgers
 from runbell.handlers.services import Services, report
 from runbell.ports import Unavailable
 
+WAITERS_SHOWN = 20
 FIRST_LOOK = 10.0
 """Seconds that a change to a queue spends on the jobs that it frees. Ticks do the rest."""
 
@@ -46,10 +48,20 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
 
 
 def show(services: Services, name: str) -> dict[str, Any]:
-    queue = ledgers.load(services, name)[0].queue
-    if queue.deleted:
+    """The queue, with the jobs that have its places and the first that wait."""
+    ledger = ledgers.load(services, name)[0]
+    if ledger.queue.deleted:
         raise ledgers.missing(name)
-    return view(queue)
+
+    def entry(each: Place | Waiter) -> dict[str, Any]:
+        return {"id": each.job_id, "share": each.share or None, "accelerators": each.accelerators}
+
+    waiting = [
+        entry(ledger.waiters[token])
+        | {"priority": ledger.waiters[token].priority, "hold": hold_view(name, ledger.hold(token), position)}
+        for token, position in islice(ledger.positions().items(), WAITERS_SHOWN)
+    ]
+    return view(ledger.queue) | {"places": list(map(entry, ledger.queue.places.values())), "waiting": waiting}
 
 
 def show_all(services: Services) -> list[dict[str, Any]]:

@@ -1,0 +1,131 @@
+"""`runbell queue`: sharing scarce machines."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import runbell
+from runbell.cli import inputs
+from runbell.cli.commands.submit import show_warnings
+from runbell.cli.display.health import warn_if_ticks_stopped
+from runbell.cli.display.text import plain
+from runbell.cli.exits import note
+from runbell.cli.options import AsJson, Variables, pairs
+
+if TYPE_CHECKING:
+    from runbell.client import Client
+
+Queue = dict[str, Any]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The queue's name.")]
+
+
+def apply(
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A queue file, or - for standard input.")],
+    var: Variables = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check and save a queue. Jobs that now fit start at once."""
+    from runbell import formats
+
+    values, document = pairs("--var", var), inputs.read(file)
+    show_warnings(formats.unused_variables(document, values))
+    client = runbell.Client()
+    _show(client, client._put_queue(formats.substitute(document, values)), as_json)
+
+
+def list_queues(as_json: AsJson = False) -> None:
+    """List queues, with how full each is and how many jobs it holds."""
+    from runbell.cli.display import views
+
+    client = runbell.Client()
+    queues = client.list_queues()
+    if as_json:
+        views.print_json(queues)
+    elif queues:
+        rows = [
+            (q["name"], _state(q), _used(q, "accelerators"), _used(q, "jobs"), q["held"], _match(q))
+            for q in queues
+        ]
+        views.Screen().block(views.table(("NAME", "STATE", "GPUS", "JOBS", "HELD", "TAKES"), rows))
+    else:
+        note("No queues yet. Save one with `runbell queue apply`.")
+    warn_if_ticks_stopped(client)
+
+
+def show(name: Name, as_json: AsJson = False) -> None:
+    """Show one queue: who has a place, and the first who wait."""
+    client = runbell.Client()
+    _show(client, client.get_queue(name), as_json)
+
+
+def pause(name: Name, as_json: AsJson = False) -> None:
+    """Hold every job that has no place yet. Those that have one run on."""
+    client = runbell.Client()
+    _show(client, client.pause_queue(name), as_json)
+
+
+def resume(name: Name, as_json: AsJson = False) -> None:
+    """Start held jobs again, as far as there is room."""
+    client = runbell.Client()
+    _show(client, client.resume_queue(name), as_json)
+
+
+def delete(name: Name) -> None:
+    """Forget a queue. Its held jobs go to another that matches, or else start."""
+    client = runbell.Client()
+    client.delete_queue(name)
+    print(f"Deleted queue {plain(name)}.")
+    warn_if_ticks_stopped(client)
+
+
+def _show(client: "Client", queue: Queue, as_json: bool) -> None:
+    from runbell.cli.display import views
+
+    if as_json:
+        views.print_json(queue)
+    else:
+        screen, state = views.Screen(), _state(queue)
+        screen.say(
+            (plain(queue["name"]), "bold"), " ", (state, "green" if state == "open" else "bold yellow")
+        )
+        fields = {"Takes": _match(queue), "GPUs": _used(queue, "accelerators"), "Jobs": _used(queue, "jobs")}
+        views.show_fields(screen, {**fields, "Shared": _share(queue), "Held": queue["held"]})
+        if places := queue["places"]:
+            screen.say()
+            rows = [(each["id"], each["share"], each["accelerators"]) for each in places]
+            screen.block(views.table(("HAS A PLACE", "SHARE", "GPUS"), rows))
+        if waiting := queue["waiting"]:
+            screen.say()
+            line = [
+                (each["id"], each["share"], each["accelerators"], each["priority"], each["hold"]["message"])
+                for each in waiting
+            ]
+            screen.block(views.table(("HELD", "SHARE", "GPUS", "PRIORITY", "WHY"), line))
+        if more := queue["held"] - len(waiting):
+            screen.say(plain(f"and {more} more: runbell list --queue {queue['name']} --state held"))
+    warn_if_ticks_stopped(client)
+
+
+def _state(queue: Queue) -> str:
+    return "paused" if queue["paused"] else "open"
+
+
+def _used(queue: Queue, what: str) -> str:
+    used, cap = queue["used"][what], queue["capacity"].get(what)
+    return str(used) if cap is None else f"{used} of {cap}"
+
+
+def _match(queue: Queue) -> str:
+    if queue["match"] is None:
+        return "jobs that name it"
+    match = dict(queue["match"])
+    labels = [f"{key}={value}" for key, value in match.pop("labels", {}).items()]
+    return ", ".join([*map(str, match.values()), *labels]) or "every job"
+
+
+def _share(queue: Queue) -> str | None:
+    if not (share := queue["share"]):
+        return None
+    units = {"accelerators": "GPUs", "jobs": "jobs"}
+    caps = " and ".join(f"{share[key]} {unit}" for key, unit in units.items() if key in share)
+    return f"by {share['by']}" + (caps and f", at most {caps} each")

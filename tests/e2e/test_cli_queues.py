@@ -1,0 +1,83 @@
+"""Queues, through the real command and client against a real server."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+import requests
+
+import runbell
+from runbell.local.embedded import Embedded
+from tests.support.command import Command, read_until
+from tests.support.scripted_server import ScriptedServer
+
+PAGE = (Path(__file__).parents[2] / "docs/queues.md").read_text()
+JOB = {"image": "train:1", "accelerator": "V100:2", "env": {"EMULATOR_SECONDS": "600"}}
+
+
+@pytest.fixture
+def server(tmp_path):
+    with Embedded(tmp_path / "server", tick=0.1) as server:
+        yield server
+
+
+@pytest.fixture
+def client(server):
+    return runbell.Client(server.url)
+
+
+@pytest.fixture
+def cli(server, tmp_path):
+    return Command(server.url, tmp_path)
+
+
+def test_the_how_to_pages_example_does_what_it_says(cli, client, tmp_path):
+    queue, request, commands, shown = re.findall(r"(?ms)^```\w+\n(.*?)^```", PAGE)[:4]
+    (tmp_path / "v100.yaml").write_text(queue)
+    (tmp_path / "train.yaml").write_text(request)
+    lines = [shlex.split(line)[1:] for line in commands.splitlines()]
+    printed = [cli(*words, code=3 if words[0] == "wait" else 0).stdout for words in lines]
+    assert "1st in v100; 8 of 8 GPUs in use" in printed[3]
+    assert shown in printed
+    assert re.search(r"v100 +open +8 of 8 +2 +1 +NVIDIA_TESLA_V100", printed[-1])
+    assert [place["id"] for place in client.get_queue("v100")["places"]] == ["second", "other-team"]
+
+
+def test_a_queue_is_paused_resumed_and_deleted(cli, client):
+    client.apply_queue({"name": "${NAME}", "match": {}}, variables={"NAME": "all"})
+    assert cli("queue", "pause", "all").stdout.startswith("all paused")
+    assert client.submit({"id": "one", "job": JOB})["hold"]["reason"] == "paused"
+    assert json.loads(cli("queue", "resume", "all", "--json").stdout)["used"]["jobs"] == 1
+    assert cli("queue", "delete", "all").stdout == "Deleted queue all.\n"
+    assert client.list_queues() == []
+    with pytest.raises(runbell.NotFound, match="runbell queue list"):
+        client.get_queue("all")
+
+
+def test_a_bad_file_is_refused_by_its_own_line_before_anything_is_sent(tmp_path):
+    (tmp_path / "bad.yaml").write_text("name: gpus\nmatch: {}\ncapacty: {jobs: 2}\n")
+    with ScriptedServer() as server:
+        refusal = Command(server.url, tmp_path)("queue", "apply", "bad.yaml", code=2).stderr
+        assert re.search(r"bad.yaml:3: .*Did you mean capacity\?", refusal)
+        with pytest.raises(runbell.InvalidRequest, match=r"bad\.yaml:3"):
+            runbell.Client(server.url).apply_queue(tmp_path / "bad.yaml")
+        assert not server.seen
+
+
+def test_a_held_job_is_shown_with_where_it_stands_as_that_changes(cli, client, server):
+    client.apply_queue({"name": "gpus", "match": {}, "capacity": {"accelerators": 4}})
+    mine = {"owner": "you@acme.example", "params": {"lr": 0.1}, "priority": -1}
+    for id in ("one", "two", "three"):
+        client.submit({"id": id, "job": JOB | {"replicas": 2}} | (mine if id == "three" else {}))
+    status = re.sub(" +", " ", cli("status", "three").stdout)
+    expected = ("2nd in gpus; 4 of 4 GPUs in use", "Owner you@acme.example", "Queue gpus", "Priority -1")
+    for line in (*expected, "Params lr=0.1", "(2 replicas, 4 accelerators in all)"):
+        assert line in status
+    for page in ("/", "/jobs/three"):
+        assert 'class="state held"' in requests.get(server.url + page, timeout=30).text
+    with cli.start("wait", "three") as waiting:
+        read_until(waiting.stdout, "2nd in gpus")
+        client.cancel("two")
+        read_until(waiting.stdout, "1st in gpus")
