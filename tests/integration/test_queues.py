@@ -284,3 +284,11 @@ def test_the_fullest_ledger_fits_in_its_document(rig):
     assert len(row.blob) < MAX_BLOB_BYTES / 2
     rig.store.put("queues", "gpus", row)
     assert shown(rig)["held"] == MAX_HELD
+
+
+def test_a_new_way_of_sharing_admits_nobody_by_the_old_one(rig):
+    queue(rig, capacity={"jobs": 1}, share={"by": "owner", "jobs": 1})
+    for owner, team in (("one", "a"), ("two", "a"), ("three", "b"), ("four", "b")):
+        submit(rig, owner, team=team, owner=f"{owner}@acme.example")
+    queue(rig, capacity={"jobs": 4}, share={"by": "label:team", "jobs": 1})
+    assert (started(rig), hold(rig, "two")[0], hold(rig, "four")[0]) == (["one", "three"], "share", "share")

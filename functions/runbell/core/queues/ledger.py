@@ -18,6 +18,8 @@ from runbell.core.model import Instant, Model, Record
 from runbell.core.queues.queue import QueueSettings
 
 CHECK_EVERY = 3600.0
+_REREAD = 0.0
+"""The `wake_at` of a waiter whose share is out of date. It is due at once, and gets no place until then."""
 
 
 class Place(Model):
@@ -102,6 +104,12 @@ class Ledger:
                 ticket.revision,
             )
 
+    def forget_shares(self) -> None:
+        """Has each job's share read from its record again."""
+        self.waiters = {token: each._replace(wake_at=_REREAD) for token, each in self.waiters.items()}
+        for place in self.queue.places.values():
+            place.checked_at = 0
+
     def leave(self, token: str) -> None:
         self.queue.places.pop(token, None)
         self.waiters.pop(token, None)
@@ -111,6 +119,8 @@ class Ledger:
         queue, settings, admitted = self.queue, self.queue.settings, []
         (total, shares), room = use_of(queue), settings.room
         for token, waiter in () if queue.paused or queue.deleted else self._in_order(shares):
+            if waiter.wake_at == _REREAD:
+                continue
             share = shares[waiter.share].plus(waiter.accelerators)
             if not settings.could_ever_fit(waiter.accelerators) or (
                 settings.share and not settings.share.allow(*share)

@@ -37,10 +37,7 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
         nonlocal was_deleted
         queue, was_deleted = ledger.queue, ledger.queue.deleted
         if (queue.settings.share and queue.settings.share.by) != (settings.share and settings.share.by):
-            # Each job's share must be read from its record again.
-            ledger.waiters = {token: each._replace(wake_at=0) for token, each in ledger.waiters.items()}
-            for place in queue.places.values():
-                place.checked_at = 0
+            ledger.forget_shares()
         queue.settings, queue.paused, queue.deleted = settings, queue.paused and not was_deleted, False
 
     _change(services, name, replace)
