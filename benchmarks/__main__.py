@@ -4,10 +4,12 @@ import os
 import platform
 import sys
 
-from benchmarks import live_metrics, measures, queues
+from benchmarks import live_metrics, measures, queues, selecting
 from runbell.local.google import EmulatorsMissing, GoogleEmulators
 
-known = {measure.__name__: measure for measure in (*measures.ALL, *live_metrics.ALL, *queues.ALL)}
+known = {
+    measure.__name__: measure for measure in (*measures.ALL, *live_metrics.ALL, *selecting.ALL, *queues.ALL)
+}
 if unknown := set(sys.argv[1:]) - known.keys():
     sys.exit(f"There is no measure {', '.join(unknown)}. Use: {', '.join(known)}")
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}\n")

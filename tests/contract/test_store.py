@@ -205,6 +205,8 @@ def test_tagged_jobs_page_from_the_highest_order_down(store):
     assert keys(store.tagged_jobs("all", before=page[-1].order, limit=3)) == ["a", "c"]
     assert keys(store.tagged_jobs("odd", before=None, limit=9)) == ["b", "a"]
     assert [store.count_tagged_jobs("all", limit=limit) for limit in (2, 9)] == [2, 5]
+    spans = [(page[2].order, page[0].order), (page[1].order, page[0].order), ("", page[2].order)]
+    assert [store.count_tagged_jobs("all", limit=9, between=span) for span in spans] == [2, 1, 2]
 
 
 @pytest.mark.parametrize(("field", "value"), [("data", None), ("data", b"\xff"), ("format", "one")])

@@ -38,7 +38,9 @@ CALLS = {
     "open_jobs_written": lambda store: store.open_jobs_written(ROW.scope, since=1.0),
     "count_open_jobs": lambda store: store.count_open_jobs(),
     "tagged_jobs": lambda store: [store.tagged_jobs("t", before=order, limit=1) for order in (None, "2")],
-    "count_tagged_jobs": lambda store: store.count_tagged_jobs("t", limit=1),
+    "count_tagged_jobs": lambda store: [
+        store.count_tagged_jobs("t", limit=1, between=span) for span in (None, ("1", "2"))
+    ],
     "delete": lambda store: store.delete("jobs", "b"),
 }
 

@@ -40,7 +40,7 @@ def list_jobs(
     jobs: list[Job] = []
     scanned, floor, scans = tags, oldest, 0
     while scans < MAX_SCANS:
-        found = [each for each in _merged(store, scanned, before, page_size + 1) if each.order >= floor]
+        found = [each for each in _merged(store, scanned, before, page_size + 1) if _order(each) >= floor]
         for job, stored in codec.readable(Job, found[:page_size]):
             if selector.matches_record(job):
                 jobs.append(job)
@@ -48,7 +48,7 @@ def list_jobs(
                     return jobs, None if stored is found[-1] and floor == oldest else stored.order
         first, scans = scans == 0, scans + len(scanned)
         if len(found) > page_size:
-            before = found[page_size - 1].order
+            before = _order(found[page_size - 1])
             if first and (shortcut := _shortcut(store, selector, tags, oldest, before, page_size)):
                 scanned, floor = shortcut
         elif floor == oldest:
@@ -71,7 +71,7 @@ def _common_tags(selector: Selector) -> list[str]:
 
 def _merged(store: Store, tags: list[str], before: str | None, limit: int) -> list[Stored]:
     found = {each.key: each for tag in tags for each in store.tagged_jobs(tag, before=before, limit=limit)}
-    return sorted(found.values(), key=lambda each: each.order, reverse=True)[:limit]
+    return sorted(found.values(), key=_order, reverse=True)[:limit]
 
 
 def _shortcut(
@@ -114,6 +114,10 @@ def _fully_tagged_down_to(store: Store, oldest: str, before: str, near_enough: i
         if not oldest < trial < before:
             break
     return before
+
+
+def _order(stored: Stored) -> str:
+    return stored.order or ""
 
 
 def _micros(moment: datetime) -> int:
