@@ -65,3 +65,21 @@ def test_the_older_command_works_with_this_server(released, tmp_path):
         assert "succeeded" in old("run", "job.json", "--id", "one", **released).stdout
         assert [job["id"] for job in json.loads(old("list", "--json", **released).stdout)] == ["one"]
         assert "failed" not in old("doctor", **released).stdout
+
+
+def test_selectors_find_the_same_jobs_on_the_older_server_and_in_what_it_stored(released, tmp_path):
+    def selected(client):
+        asked = [{"state": ["held", "succeeded", "failed"]}, {"cause": "out_of_memory", "since": "1h"}]
+        return [sorted(job["id"] for job in client.list(**selector)) for selector in asked]
+
+    expected = [["out_of_memory", "succeeded"], ["out_of_memory"]]
+    with Command("", tmp_path).start("serve", "--port", "0", "--data", ".", **released) as old:
+        client = Client(read_until(old.stdout, "serving on").split()[-1])
+        for outcome in expected[0]:
+            env = {"EMULATOR_OUTCOME": outcome, "EMULATOR_SECONDS": "0"}
+            client.submit({"id": outcome, "job": {"image": "train:1", "env": env}})
+        for outcome in expected[0]:
+            client.wait(outcome, timeout=60)
+        assert selected(client) == expected
+    with Embedded(tmp_path) as server:
+        assert selected(Client(server.url)) == expected
