@@ -26,6 +26,12 @@ locals {
     RUNBELL_RETENTION        = "${var.retention_days}d"
   }
 
+  # What lets a function name its caller. Cloud Run checks no token on a service that is open to all.
+  identity = {
+    IAM_CHECKS_CALLERS = tostring(!contains(setunion(var.submitters, var.api_users), "allUsers"))
+    PUSH_ACCOUNT       = google_service_account.push.email
+  }
+
   # Names the code and its settings. `make deploy` looks for it on each revision that takes traffic.
   version = substr(sha256(jsonencode([
     data.archive_file.source.output_sha256, local.settings, local.functions,
@@ -80,6 +86,7 @@ resource "google_cloudfunctions2_function" "each" {
 
     environment_variables = merge(
       { for name, value in local.settings : name => value if value != null && value != "" },
+      local.identity,
       {
         DEPLOYED_VERSION = local.version
         # The framework's default is four a CPU, and further requests would queue behind a slow one.

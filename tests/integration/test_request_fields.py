@@ -61,3 +61,8 @@ def test_replicas_and_disk_fill_two_pools_which_a_fallback_changes_alike(rig):
 def test_a_schedule_is_kept_from_a_release_that_cannot_read_its_request(rig, request_, format):
     assert rig.http.put("/v1/schedules/s", json={"cron": "0 2 * * *", "request": request_}).status_code == 201
     assert rig.services.store.get("schedules", "s").format == format
+
+
+def test_a_schedule_of_a_form_that_the_last_release_lacks_is_kept_from_it(rig):
+    compiled = {"pipelineInfo": {"name": "p"}, "root": {}}
+    assert (read(rig, compiled).format, read(rig, {"pipelineSpec": compiled}).format) == (2, 1)

@@ -1,11 +1,12 @@
 """The JSON API."""
 
 import json
+from contextlib import suppress
 
 from flask import Blueprint, Response, request
 
 from runbell import formats
-from runbell.core.errors import InvalidInput
+from runbell.core.errors import InvalidInput, TooLarge
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.health.report import health
 from runbell.handlers.jobs import controls, listing, watches
@@ -16,6 +17,7 @@ from runbell.handlers.records import job_records
 from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services
 from runbell.web.http import read_body, reply
+from runbell.web.identity import caller
 from runbell.web.push import accepted_reply, submit_bare
 from runbell.web.selection import read_selection
 
@@ -53,9 +55,8 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.patch("/jobs/<job_id>")
     def update_job(job_id: str) -> Response:
-        return reply(
-            queues.views_of(services, [controls.update(services, job_id, formats.load(_body(), "update"))])[0]
-        )
+        job = controls.update(services, job_id, formats.load(_body(), "update"), by=caller(request))
+        return reply(queues.views_of(services, [job])[0])
 
     @routes.delete("/jobs/<job_id>")
     def delete_job(job_id: str) -> Response:
@@ -64,11 +65,13 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.post("/jobs/<job_id>/cancel")
     def cancel_job(job_id: str) -> Response:
-        return reply(queues.views_of(services, [controls.cancel(services, job_id)])[0])
+        job = controls.cancel(services, job_id, by=caller(request), reason=_reason())
+        return reply(queues.views_of(services, [job])[0])
 
     @routes.post("/jobs/<job_id>/stop")
     def stop_job(job_id: str) -> Response:
-        return reply(queues.views_of(services, [controls.stop(services, job_id)])[0])
+        job = controls.stop(services, job_id, by=caller(request), reason=_reason())
+        return reply(queues.views_of(services, [job])[0])
 
     @routes.get("/jobs/<job_id>/metrics")
     def job_metrics(job_id: str) -> Response:
@@ -76,7 +79,7 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.post("/jobs/<job_id>/rerun")
     def rerun_job(job_id: str) -> Response:
-        return accepted_reply(services, controls.rerun(services, job_id, _new_id()))
+        return accepted_reply(services, controls.rerun(services, job_id, _new_id(), by=caller(request)))
 
     @routes.get("/jobs/<job_id>/logs")
     def job_logs(job_id: str) -> Response:
@@ -161,6 +164,15 @@ def _page_size() -> int:
 
 def _body() -> bytes:
     return read_body(request, MAX_REQUEST_BYTES)
+
+
+def _reason() -> str:
+    """These routes have always taken any body, and a bad one must not leave a job running."""
+    with suppress(ValueError, RecursionError, TooLarge):
+        match json.loads(_body()):
+            case {"reason": str(reason)}:
+                return reason
+    return ""
 
 
 def _new_id() -> str | None:

@@ -91,14 +91,17 @@ def discard_body(request: Request) -> None:
         pass
 
 
+def is_deployed() -> bool:
+    return "K_SERVICE" in os.environ  # Cloud Run sets it, and checks each caller itself.
+
+
 def refuse_other_sites(request: Request) -> None:
     """A local server has no sign-in, so a web page must not be able to reach it through a browser."""
     try:
         host, origin = urlsplit(f"//{request.host}"), urlsplit(request.headers.get("Origin", ""))
     except ValueError:
         raise Forbidden("The Host or Origin header is malformed.") from None
-    deployed = "K_SERVICE" in os.environ  # Cloud Run sets it, and checks each caller itself.
-    if not deployed and host.hostname not in _LOOPBACK:
+    if not is_deployed() and host.hostname not in _LOOPBACK:
         raise Forbidden("This server answers only at 127.0.0.1 or localhost.")
     if "Origin" in request.headers and origin.netloc != host.netloc:
         raise Forbidden("Requests from another site are refused.")

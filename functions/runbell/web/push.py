@@ -18,6 +18,7 @@ from runbell.core.ids import digest
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.services import Services, report
 from runbell.web.http import answers_problems, read_body, refuse_other_sites, reply
+from runbell.web.identity import caller, pusher
 
 if TYPE_CHECKING:
     from runbell.handlers.jobs.submit import Accepted
@@ -39,7 +40,7 @@ class Pushed(NamedTuple):
 def submit(services: Services, request: Request) -> Response:
     body = _body(request)
     if pushed := _unwrap(_json(body)):
-        _submit_pushed(services, pushed)
+        _submit_pushed(services, pushed, pusher(request))
         return Response(status=204)
     return submit_bare(services, request, body)
 
@@ -91,7 +92,7 @@ def submit_bare(services: Services, request: Request, body: bytes) -> Response:
         now, unique = slot, f"{slot:%Y%m%d-%H%M%S}-{digest(scheduler_job, 6)}"
     name = unquote(request.headers.get(DEFAULT_NAME_HEADER, "")) or None
     where = submitting.context(services, unique, now, name)
-    accepted = submitting.submit(services, formats.load(body, "request"), where)
+    accepted = submitting.submit(services, formats.load(body, "request"), where, by=caller(request))
     # Only the command asks for these. Everyone else gets the same reply to a request and to its repeat.
     return accepted_reply(services, accepted, with_warnings=WARNINGS_HEADER in request.headers)
 
@@ -105,7 +106,7 @@ def accepted_reply(services: Services, accepted: "Accepted", *, with_warnings: b
     return reply(views_of(services, [accepted.job])[0] | warnings, 201 if accepted.new else 200)
 
 
-def _submit_pushed(services: Services, pushed: Pushed) -> None:
+def _submit_pushed(services: Services, pushed: Pushed, by: str | None = None) -> None:
     from runbell.handlers.jobs import submit as submitting
 
     if pushed.data is None:
@@ -114,7 +115,7 @@ def _submit_pushed(services: Services, pushed: Pushed) -> None:
         )
     else:
         published = pushed.published or datetime.fromtimestamp(services.clock(), UTC)
-        submitting.submit_message(services, pushed.data, pushed.id, published)
+        submitting.submit_message(services, pushed.data, pushed.id, published, by)
 
 
 def _poll_pushed(services: Services, pushed: Pushed) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """A request after it has been read and checked, with every attempt's body already rendered."""
 
+from collections import Counter
 from typing import Any, Literal
 
 from pydantic import Field
@@ -91,6 +92,24 @@ class ExperimentNames(Model):
     run: str
 
 
+class Pool(Model):
+    """Replicas that are all alike."""
+
+    machine: str | None = None
+    accelerator_type: str | None = None
+    accelerator_count: int = 0
+    """For one replica, whether it is asked for or comes with the machine."""
+    replicas: int = 1
+    """Over all parallel trials."""
+    disk_type: str | None = None
+    disk_gib: int | None = None
+    """For one replica. None, like a type of None, is the backend's default."""
+
+    @property
+    def accelerators(self) -> int:
+        return self.accelerator_count * self.replicas
+
+
 class Placement(Model):
     """Where and on what an attempt runs: the few facts of its body that a tick or a reader needs."""
 
@@ -99,9 +118,13 @@ class Placement(Model):
     accelerator: str | None = None
     """As `NVIDIA_L4:1`, for one replica of the first pool."""
     accelerators: int = 0
-    """Over all pools and replicas."""
+    """Over all pools, replicas and parallel trials."""
     replicas: Added[int | None] = None
-    """Over all pools."""
+    """Over all pools and parallel trials."""
+    pools: Added[tuple[Pool, ...] | None] = None
+    """None in a record of release 0.1, whose count leaves out parallel trials and a machine's own GPUs."""
+    persistent: Added[bool | None] = None
+    """It runs on a persistent resource, which is billed in its place."""
     strategy: Added[str | None] = None
     """SPOT or FLEX_START. None is STANDARD."""
     output: str | None = None
@@ -109,8 +132,18 @@ class Placement(Model):
     """The backend's own cap on running time, if the body sets one."""
 
     @property
+    def accelerators_by_type(self) -> dict[str, int]:
+        if self.pools is None and self.accelerator:
+            return {self.accelerator.partition(":")[0]: self.accelerators}
+        totals: Counter[str] = Counter()
+        for pool in self.pools or ():
+            if pool.accelerator_type:
+                totals[pool.accelerator_type] += pool.accelerators
+        return totals
+
+    @property
     def accelerator_types(self) -> set[str]:
-        return {self.accelerator.partition(":")[0]} if self.accelerator else set()
+        return set(self.accelerators_by_type)
 
 
 class Variant(Model):

@@ -19,6 +19,8 @@ _EDITED_IN_PLACE = ("queueing", "launch", "sight", "cancellation", "results", "e
 class Change:
     def __init__(self, job: Job, now: Instant, rules: Rules) -> None:
         self.now, self.rules, self.timing = now, rules, rules.timing
+        self.by: str | None = None
+        """Who asked for this change, if anyone did."""
         # Besides these groups, only the last attempt is edited in place. All else is replaced whole.
         self.job = job.model_copy(update={name: getattr(job, name).model_copy() for name in _EDITED_IN_PLACE})
         if job.attempts:
@@ -49,6 +51,7 @@ class Change:
 
     def note(self, text: str | None, **facts: str | None) -> None:
         journal = self.job.journal
+        facts["by"] = self.by
         journal.history += (Note(time=self.now, state=self.job.state, note=text and one_line(text), **facts),)
         if len(journal.history) > MAX_HISTORY:
             journal.history = (journal.history[0], *journal.history[-(MAX_HISTORY - 1) :])

@@ -85,9 +85,8 @@ def _apply_news(change: Change, observation: o.Observation) -> None:
             following.missing(change, remote_name)
         case o.Unreachable(message):
             following.unreachable(change, message)
-        case o.EndAsked(wanted):
-            change.job.cancellation.final = True
-            ending.ask_to_end(change, wanted)
+        case o.EndAsked():
+            ending.end_on_request(change, observation)
         case o.CancelFailed(remote_name, message):
             if change.job.live and change.job.live.remote_name == remote_name:
                 ending.warn_if_not_ending(change, change.timing.settle, message)
@@ -133,6 +132,9 @@ def _change_policy(change: Change, update: o.PolicyChanged) -> None:
     job = change.job
     if job.terminal:
         raise Conflict(f"Job {job.id} has ended ({job.state}), so there is nothing left to change.")
+    change.by = update.by
+    if update.job_replaced:
+        change.note("job updated")
     if (policy := update.edit(job.policy)) == job.policy:
         return
     if job.live and policy.early_stopping != job.policy.early_stopping:

@@ -28,6 +28,15 @@ def next_action(job: Job) -> o.Action | None:
     return None
 
 
+def end_on_request(change: Change, asked: o.EndAsked) -> None:
+    job, change.by = change.job, asked.by
+    # It was already ending for another reason, but this still rules out a retry, so say who did that.
+    if job.state == "cancelling" and not job.cancellation.final:
+        change.note(asked.ending.message)
+    job.cancellation.final = True
+    ask_to_end(change, asked.ending)
+
+
 def ask_to_end(change: Change, ending: Ending) -> None:
     """The first intent wins. With no claim standing and no remote job, it takes effect at once."""
     job, attempt = change.job, change.job.live

@@ -171,11 +171,14 @@ class EndAsked:
     """A person's cancel or stop."""
 
     ending: Ending
+    by: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class PolicyChanged:
     edit: Callable[[Policy], Policy]
+    by: str | None = None
+    job_replaced: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,8 @@ class Form:
     name_path: tuple[str, ...] = ("displayName",)
     id_path: tuple[str, ...] | None = None
     """Where the job itself can give the request's default id."""
+    format: int = 1
+    """The oldest stored format whose release reads this form."""
 
 
 _SHORT = Form("the short form", ("image",), short.read, short.complete)
@@ -41,6 +43,7 @@ FORMS = (
         pipeline.read_compiled,
         flags=(),
         name_path=("pipelineInfo", "name"),
+        format=2,
     ),
     Form(
         "an AI Platform Training job",
@@ -65,6 +68,7 @@ FORMS = (
         experiment.read_described,
         flags=(),
         name_path=("spec", "meta", "name"),
+        format=2,
     ),
 )
 _NEAR_MISSES = {
@@ -104,6 +108,7 @@ def read_job(field: Field, setup: Setup) -> ParsedJob | None:
         keys = " and ".join(key for form in forms for key in form.deciding_keys if field.node.find(key))
         field.refuse(f"has {keys}, which belong to different forms of job. Keep one")
     else:
+        field.needs_format(forms[0].format)
         return forms[0].read(field, setup)
     return None
 

@@ -9,7 +9,7 @@ from runbell.formats.context import Context
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries, Scalar
 from runbell.formats.document.reading import Document, substitute
-from runbell.formats.names import MAX_LABELS, read_labels, read_location, read_name, read_project
+from runbell.formats.names import GLOBAL, MAX_LABELS, read_labels, read_location, read_name, read_project
 from runbell.formats.parsed_job import ParsedJob, Setup
 from runbell.formats.request.description import read_owner, read_params
 from runbell.formats.request.envelope import fingerprint, is_bare, name_of, resolve_id, time_variables
@@ -54,6 +54,8 @@ def read_request(doc: Document, context: Context) -> Request:
     variants = [_first_attempt(given, parsed, location, setup)]
     for fallback in fallbacks:
         variants.append(_read_fallback(fallback, parsed, variants, setup))
+    if variants[0].placement.location == GLOBAL:  # The job itself may have said so.
+        root.needs_format(2)
     _check_fit(given, parsed, policy, variants[0])
     _warn_of_spot(given, retry, variants)
     root.report.raise_problems()

@@ -3,16 +3,21 @@
 import re
 from typing import Any
 
-from runbell.core.job.request import Body, Placement
+from runbell.core.job.request import Body, Placement, Pool
 from runbell.formats.loose_json import at, count, text
 
 
 def placement_of(kind: str, location: str, body: Body) -> Placement:
     roles = list(spec.values()) if isinstance(spec := body.get("spec"), dict) else []
-    replicas = sum(count(at(role, "replicas")) for role in roles)
-    return Placement(location=location, accelerators=sum(map(_gpus, roles)), replicas=replicas or None)
+    pools = tuple(pool for pool in map(_pool, roles) if pool.replicas)
+    return Placement(
+        location=location,
+        accelerators=sum(pool.accelerators for pool in pools),
+        replicas=sum(pool.replicas for pool in pools) or None,
+        pools=pools,
+    )
 
 
-def _gpus(role: Any) -> int:
-    match = re.search(r"nvidia\.com/gpu=([0-9]+)", text(at(role, "resources")) or "")
-    return count(match[1]) * count(at(role, "replicas")) if match else 0
+def _pool(role: Any) -> Pool:
+    gpus = re.search(r"nvidia\.com/gpu=([0-9]+)", text(at(role, "resources")) or "")
+    return Pool(accelerator_count=count(gpus[1]) if gpus else 0, replicas=count(at(role, "replicas")))

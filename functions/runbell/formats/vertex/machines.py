@@ -1,5 +1,7 @@
 """Machines and their accelerators."""
 
+import re
+
 from runbell.core.job.request import Body
 from runbell.formats.document.fields import Field
 from runbell.formats.vertex.protos import descriptor, read_enum
@@ -21,6 +23,18 @@ _BUILT_IN = {
     "TPU_V3": {8: "cloud-tpu"},
 }
 _LARGER_WITH_ONE_L4 = tuple(f"g2-standard-{cpus}" for cpus in (8, 12, 16, 32))
+_TPU_OF_SERIES = {
+    "ct4p": "TPU_V4_POD",
+    "ct5l": "TPU_V5_LITEPOD",
+    "ct5lp": "TPU_V5_LITEPOD",
+    "ct5p": "TPU_V5P",
+    "ct6e": "TPU_V6E",
+    "tpu7x": "TPU_7X",
+}
+_ALSO_BUILT_IN = {
+    **dict.fromkeys(_LARGER_WITH_ONE_L4, ("NVIDIA_L4", 1)),
+    "a3-edgegpu-8g": ("NVIDIA_H100_80GB", 8),
+}
 
 
 def read_machine(field: Field) -> str | None:
@@ -60,12 +74,19 @@ def warn_of_mismatch(spec: Body, field: Field) -> None:
     machine, fitting = spec.get("machineType"), machine_for(spec)
     if "acceleratorType" in spec and machine and fitting and machine.split("-")[0] != fitting.split("-")[0]:
         field.warn(f"{spec['acceleratorType']} is not known to run on {machine}. Try {fitting}")
-    elif (count := _built_in_count(machine or "")) and spec.get("acceleratorCount", count) != count:
+    elif (count := built_in(machine or "")[1]) and spec.get("acceleratorCount", count) != count:
         field.warn(f"the accelerator count of {machine} is {count}. Ask for that many, or change the machine")
 
 
-def _built_in_count(machine: str) -> int | None:
-    counts = (count for sizes in _BUILT_IN.values() for count, name in sizes.items() if name == machine)
+def built_in(machine: str) -> tuple[str | None, int]:
+    """The type and count of the accelerators that come with a machine, whether or not they are asked for."""
     if machine == "cloud-tpu":  # It stands for a pod of any size too.
-        return None
-    return next(counts, 1 if machine in _LARGER_WITH_ONE_L4 else None)
+        return None, 0
+    for model, sizes in _BUILT_IN.items():
+        for count, name in sizes.items():
+            if name == machine:
+                return model, count
+    # A machine that is newer than these tables still ends with its count of GPUs or TPU chips.
+    if sized := re.fullmatch(r"([a-z0-9]+)-[a-z]+-([0-9]{1,3})[gt](-[a-z]+)?", machine):
+        return _ALSO_BUILT_IN.get(machine, (_TPU_OF_SERIES.get(sized[1]), int(sized[2])))
+    return _ALSO_BUILT_IN.get(machine, (None, 0))

@@ -1,33 +1,39 @@
 """What one of Vertex AI's jobs runs on, and is called."""
 
+import math
+import re
 from contextlib import suppress
 from typing import Any
 
 from runbell.core.duration import parse_duration
-from runbell.core.job.request import Body, Placement
+from runbell.core.job.request import Body, Placement, Pool
 from runbell.core.kinds import Kind
 from runbell.formats.loose_json import at, count, text
 from runbell.formats.vertex.kinds import VERTEX_KINDS
+from runbell.formats.vertex.machines import built_in
 
 
 def placement_of(kind: Kind, location: str, body: Body) -> Placement:
     where = VERTEX_KINDS[kind]
     spec = at(body, *where.spec) if where.spec else None
-    pools = at(spec, "workerPoolSpecs") if where.spec else [at(body, "dedicatedResources")]
-    pools = pools if isinstance(pools, list) and pools else [None]
-    machine = at(pools[0], "machineSpec")
-    model, each = text(at(machine, "acceleratorType")), count(at(machine, "acceleratorCount"))
+    given = at(spec, "workerPoolSpecs") if where.spec else [at(body, "dedicatedResources")]
+    given = given if isinstance(given, list) and given else [None]
+    read = [_pool(pool, _parallel_trials(body)) for pool in given]
+    first, pools = read[0], tuple(pool for pool in read if pool.replicas)
+    model, each = first.accelerator_type, first.accelerator_count
     outputs = [
         text(at(spec, "baseOutputDirectory", "outputUriPrefix")),
         *(text(at(body, *path)) for path in where.outputs),
     ]
     return Placement(
         location=location,
-        machine=text(at(machine, "machineType")),
+        machine=first.machine,
         accelerator=f"{model}:{each}" if model and each else None,
-        accelerators=sum(map(_accelerators, pools)),
-        replicas=sum(_replicas(pool) for pool in pools if pool) or None,
-        strategy=_strategy(spec, pools[0]),
+        accelerators=sum(pool.accelerators for pool in pools),
+        replicas=sum(pool.replicas for pool in pools) or None,
+        pools=pools,
+        persistent=bool(text(at(spec, "persistentResourceId"))) or None,
+        strategy=_strategy(spec, given[0]),
         output=next(filter(None, outputs), None),
         timeout=_seconds(at(spec, "scheduling", "timeout")),
     )
@@ -47,12 +53,35 @@ def _strategy(spec: Any, pool: Any) -> str | None:
     return {"SPOT": "SPOT", "LOW_COST": "SPOT", "FLEX_START": "FLEX_START"}.get(str(strategy))
 
 
-def _replicas(pool: Any) -> int:
-    return count(at(pool, "replicaCount") or at(pool, "startingReplicaCount") or 1)
+def _parallel_trials(body: Body) -> int:
+    parallel = count(body.get("parallelTrialCount")) or 1
+    return min(parallel, count(body.get("maxTrialCount")) or parallel)
 
 
-def _accelerators(pool: Any) -> int:
-    return count(at(pool, "machineSpec", "acceleratorCount")) * _replicas(pool)
+def _pool(pool: Any, trials: int) -> Pool:
+    spec = at(pool, "machineSpec")
+    machine = text(at(spec, "machineType"))
+    model, each = built_in(machine or "")
+    stated = text(at(spec, "acceleratorType"))
+    each = _chips(at(spec, "tpuTopology")) or count(at(spec, "acceleratorCount")) or each
+    # A skipped pool has neither a count nor a machine.
+    replicas = count(at(pool, "replicaCount") or at(pool, "startingReplicaCount") or (1 if spec else 0))
+    return Pool(
+        machine=machine,
+        accelerator_type=(model if stated in (None, "ACCELERATOR_TYPE_UNSPECIFIED") else stated)
+        if each
+        else None,
+        accelerator_count=each,
+        replicas=replicas * trials,
+        disk_type=text(at(pool, "diskSpec", "bootDiskType")),
+        disk_gib=count(at(pool, "diskSpec", "bootDiskSizeGb")) or None,
+    )
+
+
+def _chips(topology: Any) -> int:
+    """One replica is a whole TPU slice, such as 4x4, however many hosts that takes."""
+    is_shape = re.fullmatch(r"[0-9]{1,3}(x[0-9]{1,3}){1,2}", str(topology))
+    return math.prod(map(int, topology.split("x"))) if is_shape else 0
 
 
 def _seconds(value: Any) -> float | None:

@@ -5,11 +5,12 @@ from datetime import UTC, datetime
 from runbell import formats
 from runbell.core.errors import Conflict, InvalidInput
 from runbell.core.ids import derived_id
-from runbell.core.job.record import Ending, Job
+from runbell.core.job.record import Ending, Job, State
 from runbell.core.job.request import MAX_ATTEMPTS, Policy
 from runbell.core.lifecycle import observations as o
 from runbell.core.masking import mask
 from runbell.core.metrics.ownership import log_directory
+from runbell.core.text import one_line, printable
 from runbell.handlers.jobs import metrics, submit
 from runbell.handlers.jobs.advance import advance, apply
 from runbell.handlers.records import job_records
@@ -18,23 +19,29 @@ from runbell.handlers.records.stored_request import StoredRequest, load_request
 from runbell.handlers.services import Services
 from runbell.ports import Refused
 
-
-def cancel(services: Services, job_id: str) -> Job:
-    ending = Ending(state="cancelled", cause="requested", message="Cancelled on request.")
-    return advance(services, job_records.require(services, job_id), o.EndAsked(ending)).job
+MAX_REASON_LENGTH = 300
 
 
-def stop(services: Services, job_id: str) -> Job:
+def cancel(services: Services, job_id: str, *, by: str | None = None, reason: str = "") -> Job:
+    return advance(services, job_records.require(services, job_id), _end_asked("cancelled", by, reason)).job
+
+
+def stop(services: Services, job_id: str, *, by: str | None = None, reason: str = "") -> Job:
     entry = job_records.require(services, job_id)
     if not entry.job.traits.stops and not entry.job.terminal:
         raise Conflict(
             f"A {entry.job.kind} job can only be erased, which leaves no usable result. Use cancel."
         )
-    ending = Ending(state="stopped", cause="requested", message="Stopped on request.")
-    return advance(services, entry, o.EndAsked(ending)).job
+    return advance(services, entry, _end_asked("stopped", by, reason)).job
 
 
-def update(services: Services, job_id: str, patch: formats.Document) -> Job:
+def _end_asked(state: State, by: str | None, reason: str) -> o.EndAsked:
+    reason = one_line(mask(printable(reason)), MAX_REASON_LENGTH)
+    message = f"{state.capitalize()} on request" + (f": {reason}" if reason else ".")
+    return o.EndAsked(Ending(state=state, cause="requested", message=message), by)
+
+
+def update(services: Services, job_id: str, patch: formats.Document, *, by: str | None = None) -> Job:
     entry = job_records.require(services, job_id)
     job = entry.job
 
@@ -48,8 +55,8 @@ def update(services: Services, job_id: str, patch: formats.Document) -> Job:
 
     if job.traits.editable and not job.terminal and "job" in (patch.to_value() or ()):
         change(job.policy)  # Nothing is sent unless all of the patch is good.
-        entry = _replace(services, entry, patch.child("job"))
-    return advance(services, entry, o.PolicyChanged(change)).job
+        entry = _replace(services, entry, patch.child("job"), by)
+    return advance(services, entry, o.PolicyChanged(change, by)).job
 
 
 def delete(services: Services, job_id: str) -> None:
@@ -57,7 +64,7 @@ def delete(services: Services, job_id: str) -> None:
     metrics.forget(services, advance(services, job_records.require(services, job_id), o.Deleting()).job)
 
 
-def _replace(services: Services, entry: Entry, document: formats.Document) -> Entry:
+def _replace(services: Services, entry: Entry, document: formats.Document, by: str | None) -> Entry:
     job, attempt = entry.job, entry.job.live
     where = submit.context(services, job.id, datetime.fromtimestamp(job.created_at, UTC), job.name)
     request = formats.read_request(formats.with_id(document, job.id), where)
@@ -75,10 +82,10 @@ def _replace(services: Services, entry: Entry, document: formats.Document) -> En
         services.backends[job.kind].replace(job.scope, attempt.remote_name, body)
     except Refused as refusal:
         raise InvalidInput(f"job: {mask(str(refusal), stored.secrets)}") from None
-    return apply(services, entry, o.PolicyChanged(lambda policy: policy), packed)[0]
+    return apply(services, entry, o.PolicyChanged(lambda policy: policy, by, job_replaced=True), packed)[0]
 
 
-def rerun(services: Services, job_id: str, new_id: str | None) -> submit.Accepted:
+def rerun(services: Services, job_id: str, new_id: str | None, *, by: str | None = None) -> submit.Accepted:
     job = job_records.require(services, job_id).job
     text = load_request(services, job.id).document
     if text is None:
@@ -88,4 +95,4 @@ def rerun(services: Services, job_id: str, new_id: str | None) -> submit.Accepte
     where = submit.context(services, unique, now, job.name)
     if formats.resolve_id(document, where) == job.id:
         raise Conflict(f"A rerun is a new job, so it needs an id other than {job.id}.")
-    return submit.submit(services, document, where)
+    return submit.submit(services, document, where, by=by, rerun_of=job.id)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from runbell import formats
+from runbell.core.callers import is_person
 from runbell.core.errors import Conflict, UserError
 from runbell.core.ids import digest
 from runbell.core.job import event
@@ -49,7 +50,13 @@ def context(
 
 
 def submit(
-    services: Services, document: formats.Document, where: formats.Context, *, schedule: str | None = None
+    services: Services,
+    document: formats.Document,
+    where: formats.Context,
+    *,
+    by: str | None = None,
+    schedule: str | None = None,
+    rerun_of: str | None = None,
 ) -> Accepted:
     """Raises UserError for a bad request, and Unavailable if its record may not be safe yet."""
     # A repeat is answered before any check, since settings may have changed since the first time.
@@ -57,7 +64,8 @@ def submit(
     if entry is None:
         request = formats.read_request(document, where)
         stored = StoredRequest(request.document, [variant.body for variant in request.variants])
-        job = new_job(services, request, schedule)
+        job = new_job(services, request, schedule, by)
+        job.rerun_of = rerun_of
         check_admissible(job, gate.standing_queues(services))
         if created := create(services, job, stored):
             return Accepted(advance(services, created, Tick()).job, True, request.warnings)
@@ -79,12 +87,14 @@ def create(services: Services, job: Job, stored: StoredRequest) -> Entry | None:
         return None
 
 
-def submit_message(services: Services, data: bytes, message_id: str, published: datetime) -> None:
+def submit_message(
+    services: Services, data: bytes, message_id: str, published: datetime, by: str | None = None
+) -> None:
     """Returns once the job, or its rejection, is safe."""
     document = None
     try:
         document = formats.load(data, "request")
-        submit(services, document, context(services, message_id, published))
+        submit(services, document, context(services, message_id, published), by=by)
     except UserError as error:
         request_id = formats.given_id(document) if document else None
         reject(services, str(error), message_id, request_id)
@@ -101,7 +111,7 @@ def reject(services: Services, message: str, message_id: str, request_id: str | 
     services.publish_events([event.encode(event_id, event.REJECTED, services.clock(), detail)])
 
 
-def new_job(services: Services, request: Request, schedule: str | None) -> Job:
+def new_job(services: Services, request: Request, schedule: str | None, by: str | None = None) -> Job:
     return Job(
         format=format_for(request.document),
         id=request.id,
@@ -116,7 +126,8 @@ def new_job(services: Services, request: Request, schedule: str | None) -> Job:
         tensorboard=request.tensorboard,
         experiment=request.experiment,
         schedule=schedule,
-        owner=request.owner,
+        owner=request.owner or (by if by and is_person(by) else None),
+        submitted_by=by,
         params=request.params or None,
         created_at=services.clock(),
     )

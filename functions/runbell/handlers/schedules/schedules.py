@@ -8,6 +8,7 @@ from typing import Any
 
 from runbell import formats
 from runbell.core import schedule as rules
+from runbell.core.callers import SCHEDULE_PREFIX
 from runbell.core.errors import NotFound, UserError
 from runbell.core.ids import derived_id, digest, is_id
 from runbell.core.job.view import rfc3339
@@ -144,7 +145,7 @@ def _start(services: Services, schedule: Schedule, slot: Instant, job_id: str) -
         raise _missing(name)
     document = formats.with_id(formats.load_stored(request.decode(), name), job_id)
     where = submit.context(services, job_id, schedule.timetable.local(slot), name)
-    accepted = submit.submit(services, document, where, schedule=name)
+    accepted = submit.submit(services, document, where, by=SCHEDULE_PREFIX + name, schedule=name)
     _note_start(services, name, SlotJob(slot=slot, job_id=accepted.job.id))
     return accepted
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from runbell.core.alerts.alert import by_interest
 from runbell.core.duration import format_duration
 from runbell.core.job.record import Job
+from runbell.core.job.request import Placement
 from runbell.core.model import Instant
 from runbell.web.dashboard.overview import MAX_COUNT
 
@@ -57,12 +58,16 @@ def headline(job: Job) -> str:
     return f"{state(job.state)} in {job.placement.location}"
 
 
-def hardware(accelerator: str | None, machine: str | None) -> str:
-    """The count and short name of the accelerator, or else the machine."""
-    if not accelerator:
-        return machine or ""
-    model, _, count = accelerator.rpartition(":")
-    return f"{count} × {model.removeprefix('NVIDIA_').removeprefix('TESLA_').replace('_', ' ')}"
+def hardware(placement: Placement) -> str:
+    """The total and short name of each type of accelerator, or else the machine."""
+    totals = placement.accelerators_by_type
+    if untyped := placement.accelerators - sum(totals.values()):
+        totals = {**totals, "accelerator": untyped}
+    named = (
+        f"{count} × {model.removeprefix('NVIDIA_').removeprefix('TESLA_').replace('_', ' ')}"
+        for model, count in totals.items()
+    )
+    return " + ".join(named) or placement.machine or ""
 
 
 def main_metrics(job: Job) -> list[tuple[str, float | str]]:
