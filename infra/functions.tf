@@ -26,9 +26,9 @@ locals {
     RUNBELL_RETENTION        = "${var.retention_days}d"
   }
 
-  # What lets a function name its caller. Cloud Run checks no token on a service that is open to all.
+  # What lets a function name its caller. The variables refuse public access, so Cloud Run checks each token.
   identity = {
-    IAM_CHECKS_CALLERS = tostring(!contains(setunion(var.submitters, var.api_users), "allUsers"))
+    IAM_CHECKS_CALLERS = "true"
     PUSH_ACCOUNT       = google_service_account.push.email
   }
 

@@ -1,9 +1,12 @@
 import base64
 import json
+import socket
 
 import pytest
 from flask import Request
 
+from runbell import Client
+from runbell.local.http import serving
 from runbell.web import push
 
 ANA, BO = "ana@acme.example", "bo@acme.example"
@@ -113,3 +116,11 @@ def test_a_cancel_with_any_other_body_still_cancels(rig, body):
     post(rig)
     job = rig.http.post("/v1/jobs/one/cancel", data=body, content_type="application/json").json
     assert job["message"] == "Cancelled on request."
+
+
+@pytest.mark.parametrize("verb", ["cancel", "stop"])
+def test_the_client_sends_a_reason(rig, verb):
+    post(rig)
+    with socket.create_server(("127.0.0.1", 0)) as listener, serving(rig.services, listener) as url:
+        job = getattr(Client(url), verb)("one", reason="wrong data")
+    assert job["message"].endswith("on request: wrong data")

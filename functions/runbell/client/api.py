@@ -120,13 +120,13 @@ class Client:
             else:
                 yield from epochs.new(curves, final=final)
 
-    def stop(self, id: str) -> Json:
+    def stop(self, id: str, *, reason: str | None = None) -> Json:
         """Like `cancel`, but the job ends as `stopped`: early on purpose, with a usable result."""
-        return self._transport.call("POST", f"{job_path(id)}/stop")
+        return self._transport.call("POST", f"{job_path(id)}/stop", body=json.dumps({"reason": reason}))
 
-    def cancel(self, id: str) -> Json:
-        """Ask for the job to end. It may still succeed: `wait` tells."""
-        return self._transport.call("POST", f"{job_path(id)}/cancel")
+    def cancel(self, id: str, *, reason: str | None = None) -> Json:
+        """Ask for the job to end. It may still succeed: `wait` tells. `reason` goes into its message."""
+        return self._transport.call("POST", f"{job_path(id)}/cancel", body=json.dumps({"reason": reason}))
 
     def rerun(self, id: str, *, new_id: str | None = None) -> Json:
         """Start a new job from this one's request."""

@@ -44,7 +44,7 @@ def _name_in(header: str) -> str | None:
     """The token is decoded and not verified, since Cloud Run has done that."""
     token = _BEARER.fullmatch(header)
     try:
-        claims = json.loads(base64.urlsafe_b64decode(token[1] + "==")) if token else None
+        claims = json.loads(base64.urlsafe_b64decode(token[1] + "==")) if token else {}
     except (ValueError, RecursionError):
         return None
     match claims:
