@@ -1,7 +1,9 @@
 """A queue's one document, which is only ever changed by compare-and-swap."""
 
 import json
+import random
 import threading
+import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +18,7 @@ from runbell.ports import Row, Stale, Unavailable
 
 MAX_RACES = 10
 """A job that loses this many stays with the tick, which joins it to the queue later."""
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 1.0
 _DELETED_FOR = 86400.0
 
 Admitted = list[tuple[str, str]]
@@ -56,7 +59,10 @@ def change(services: Services, name: str, edit: Callable[[Ledger], object]) -> t
     """Every change also fills the places that are free, so a queue at rest has nobody who could start."""
     # Threads of one process take turns, and so race only with other processes.
     with services.queue_locks.setdefault(name, threading.Lock()):
-        for _ in range(MAX_RACES):
+        for lost in range(MAX_RACES):
+            if lost and services.threads:
+                # With no pause, the same processes collide again and again, and most lose every race.
+                time.sleep(random.uniform(0, min(_FIRST_PAUSE * 2**lost, _LONGEST_PAUSE)))
             ledger, version = load(services, name)
             before = Ledger(ledger.queue.model_copy(deep=True), dict(ledger.waiters))
             edit(ledger)
