@@ -11,7 +11,7 @@ import requests
 import runbell
 from runbell.local.embedded import Embedded
 from tests.support.command import Command, read_until
-from tests.support.scripted_server import ScriptedServer
+from tests.support.scripted_server import Reply, ScriptedServer, job
 
 PAGE = (Path(__file__).parents[2] / "docs/queues.md").read_text()
 JOB = {"image": "train:1", "accelerator": "V100:2", "env": {"EMULATOR_SECONDS": "600"}}
@@ -81,3 +81,13 @@ def test_a_held_job_is_shown_with_where_it_stands_as_that_changes(cli, client, s
         read_until(waiting.stdout, "2nd in gpus")
         client.cancel("two")
         read_until(waiting.stdout, "1st in gpus")
+
+
+def test_status_says_who_submitted_a_job_and_who_cancelled_it(tmp_path):
+    history = [{"state": "cancelling", "note": "wrong data", "by": "lead@acme.example"}]
+    shown = job("cancelling", submitted_by="you@acme.example", history=history)
+    with ScriptedServer() as server:
+        server.on(f"GET /v1/jobs/{shown['id']}", Reply(200, shown))
+        status = re.sub(" +", " ", Command(server.url, tmp_path)("status", shown["id"]).stdout)
+    assert "Submitted by you@acme.example" in status
+    assert "cancelling wrong data, by lead@acme.example" in status
