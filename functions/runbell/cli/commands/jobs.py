@@ -1,7 +1,9 @@
 """Commands that look at jobs or change them."""
 
+from dataclasses import replace
+from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -9,13 +11,16 @@ import runbell
 from runbell.cli.display.health import warn_if_ticks_stopped, warn_of_any_problem
 from runbell.cli.display.text import plain
 from runbell.cli.exits import note
-from runbell.cli.options import AsJson, JobId, Notify, channels, clocks, pairs
+from runbell.cli.options import AsJson, JobId, Notify, channels, clocks
+from runbell.cli.selectors import IdOrSelectors, Selectors, Yes, takes_selectors
 from runbell.core.errors import InvalidInput
 
 if TYPE_CHECKING:
     from runbell.formats import Document
 
 _CLOCK_HELP = "queue, run or silence, such as run=4h. run=none clears it. Repeatable."
+
+Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It goes into the job's message.")]
 
 
 def status(id: JobId, as_json: AsJson = False) -> None:
@@ -35,46 +40,104 @@ def status(id: JobId, as_json: AsJson = False) -> None:
         warn_of_any_problem(client)
 
 
+@takes_selectors
 def list_jobs(
-    state: Annotated[
-        str | None, typer.Option("--state", metavar="STATE", help="Only jobs in this state, or: unfinished.")
-    ] = None,
-    name: Annotated[
-        str | None, typer.Option("--name", metavar="NAME", help="Only jobs of this name.")
-    ] = None,
-    label: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Only jobs with this label. Repeatable.")
-    ] = None,
+    selectors: Selectors,
     limit: Annotated[
         int, typer.Option(min=0, max=10**9, metavar="N", help="At most this many; 0 for all.")
     ] = 50,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Show this metric beside the params, best first.")
+    ] = None,
     as_json: AsJson = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a row for each job.")] = False,
 ) -> None:
     """List jobs, newest first."""
-    from runbell.cli.display import views
+    from runbell.cli.display import job_tables, spreadsheet, views
 
+    spreadsheet.refuse_two_forms(as_json, as_csv)
     client = runbell.Client()
-    found = client.list(state=state, name=name, labels=pairs("--label", label))
+    found = selectors.find(client)
+    if metric:
+        found = iter(_ranked(list(found), metric))
     jobs = list(islice(found, limit or None))
     if as_json:
         views.print_json(jobs)
-    elif jobs:
-        views.show_jobs(views.Screen(), jobs)
+    elif as_csv:
+        job_tables.print_csv(jobs, metric)
+    elif not jobs:
+        note("No job matches." if selectors.given else "No jobs yet. Start one with `runbell submit`.")
+    elif metric:
+        job_tables.show_ranked(views.Screen(), jobs, metric)
     else:
-        note("No job matches." if state or name or label else "No jobs yet. Start one with `runbell submit`.")
+        views.show_jobs(views.Screen(), jobs)
     if next(found, None):
-        note(f"These are the newest {limit}. --limit 0 lists them all.")
+        note(f"These are the {'best' if metric else 'newest'} {limit}. --limit 0 lists them all.")
     warn_if_ticks_stopped(client)
 
 
-def cancel(id: JobId, as_json: AsJson = False) -> None:
-    """Cancel a job, and any retry of it."""
-    _show_ending(runbell.Client().cancel(id), as_json)
+def _ranked(jobs: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:
+    from runbell.cli import ranking
+
+    names = {name for job in jobs for name in ranking.metrics_of(job)}
+    highest = ranking.higher_is_better(jobs, metric)
+    if metric in names:
+        note(f"{'Highest' if highest else 'Lowest'} {metric} first.")
+    elif jobs:
+        note(f'No job here has the metric "{metric}". They have: {", ".join(sorted(names)) or "none"}.')
+    return ranking.best_first(jobs, metric, highest=highest)
 
 
-def stop(id: JobId, as_json: AsJson = False) -> None:
-    """End a job early, and count its result as usable."""
-    _show_ending(runbell.Client().stop(id), as_json)
+@takes_selectors
+def cancel(
+    id: IdOrSelectors = None,
+    *,
+    selectors: Selectors,
+    reason: Reason = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel a job or the selected jobs, and any retry."""
+    _end("cancel", id, selectors, reason, yes, as_json)
+
+
+@takes_selectors
+def stop(
+    id: IdOrSelectors = None,
+    *,
+    selectors: Selectors,
+    reason: Reason = None,
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """End a job or the selected jobs early, and count the result as usable."""
+    _end("stop", id, selectors, reason, yes, as_json)
+
+
+def _end(
+    verb: Literal["cancel", "stop"],
+    id: str | None,
+    selectors: Selectors,
+    reason: str | None,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    from runbell.cli import bulk
+    from runbell.client.following import is_finished
+
+    selectors.require_these_or(an_id=id is not None)
+    client = runbell.Client()
+    end = partial(client.cancel if verb == "cancel" else client.stop, reason=reason)
+    if id is not None:
+        _show_ending(end(id), as_json)
+        return
+    found = replace(selectors, state=selectors.state or ["unfinished"]).find(client)
+    jobs = [job for job in found if not is_finished(job)]
+    if not jobs:
+        note("No unfinished job matches.")
+    elif not yes:
+        bulk.confirm(verb, jobs)
+    bulk.act_on_all(verb, bulk.in_ending_order(jobs), end, as_json)
 
 
 def _show_ending(job: dict[str, Any], as_json: bool) -> None:
@@ -107,12 +170,15 @@ def update(
         str | None, typer.Option(metavar="N", help="Stop after N values with no gain, or: none.")
     ] = None,
     target: Annotated[str | None, typer.Option(metavar="VALUE", help="Stop at this value, or: none.")] = None,
+    priority: Annotated[
+        int | None, typer.Option(metavar="N", help="From -100 to 100. Higher goes first in a queue.")
+    ] = None,
     job_file: Annotated[
         str | None, typer.Option("--job", metavar="FILE", help="A Submarine job's new spec, or - for stdin.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Change a live job's limits, alerts or early stopping."""
+    """Change a live job's limits, alerts, priority or early stopping."""
     from runbell.cli.display import views
 
     changes: dict[str, Any] = {}
@@ -122,6 +188,8 @@ def update(
         changes["limits"] = clocks("--limit", limit)
     if notify:
         changes["notify"] = channels(notify)
+    if priority is not None:
+        changes["priority"] = priority
     stopping = {"metric": metric, "goal": goal, "patience": patience, "target": target}
     if given := {key: value for key, value in stopping.items() if value is not None}:
         changes["early_stopping"] = _early_stopping(given)
@@ -133,7 +201,10 @@ def update(
         return
     screen = views.Screen()
     views.show_headline(screen, job)
-    views.show_fields(screen, views.policy(job))
+    shown = views.policy(job)
+    if priority is not None:
+        shown |= {"Priority": job.get("priority")}
+    views.show_fields(screen, shown)
 
 
 def delete(id: JobId) -> None:

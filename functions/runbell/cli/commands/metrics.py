@@ -1,13 +1,11 @@
 """The command that shows a job's curves."""
 
-import csv
-import sys
 from typing import Annotated, Any
 
 import typer
 
 import runbell
-from runbell.cli.display.text import plain
+from runbell.cli.display import spreadsheet
 from runbell.cli.exits import note
 from runbell.cli.options import AsJson, JobId
 from runbell.core.errors import InvalidInput
@@ -25,8 +23,7 @@ def metrics(
     from runbell.cli.display import charts, views
     from runbell.core.kinds import KINDS
 
-    if as_json and as_csv:
-        raise InvalidInput("--json and --csv are two forms of the same data. Give one.")
+    spreadsheet.refuse_two_forms(as_json, as_csv)
     client = runbell.Client()
     curves = client.metrics(id)
     if names and curves:
@@ -49,15 +46,5 @@ def metrics(
 
 def _print_csv(curves: dict[str, list[dict[str, Any]]]) -> None:
     print("metric,step,value")
-    # Text is always quoted, so that a spreadsheet that splits at semicolons cannot start a cell within it.
-    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     for name, series in curves.items():
-        writer.writerows([_cell(name), _cell(point["step"]), _cell(point["value"])] for point in series)
-
-
-def _cell(value: object) -> object:
-    """An apostrophe keeps a spreadsheet from running text as a formula."""
-    if not isinstance(value, str):
-        return value
-    text = plain(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@", "＝", "＋", "－", "＠")) else text
+        spreadsheet.print_rows((name, point["step"], point["value"]) for point in series)

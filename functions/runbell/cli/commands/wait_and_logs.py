@@ -7,22 +7,60 @@ from typing import Annotated, Any
 import typer
 
 import runbell
-from runbell.cli.exits import Exit, exit_for_error, note
-from runbell.cli.options import AsJson, JobId, seconds
+from runbell.cli.exits import Exit, Interrupted, exit_for_error, note
+from runbell.cli.options import AsJson, seconds
+from runbell.cli.selectors import Selectors, takes_selectors
 from runbell.core.errors import InvalidInput
 
 
+@takes_selectors
 def wait(
-    id: JobId,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="The jobs' ids. Or select with the flags.")
+    ] = None,
+    *,
+    selectors: Selectors,
     timeout: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Stop waiting after this long. The job runs on.")
+        str | None, typer.Option(metavar="DURATION", help="Stop waiting after this long. The jobs run on.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Follow a job to its end. Ctrl-C leaves it running."""
+    """Follow jobs to their end. Ctrl-C leaves them running."""
     from runbell.cli.display.until_end import wait_for_end
 
-    raise typer.Exit(wait_for_end(id, seconds("--timeout", timeout), as_json))
+    selectors.require_these_or(an_id=bool(ids))
+    limit = seconds("--timeout", timeout)
+    if ids and len(ids) == 1:
+        raise typer.Exit(wait_for_end(ids[0], limit, as_json))
+    client = runbell.Client()
+    found = map(client.get, ids) if ids else reversed(list(selectors.find(client)))
+    jobs = list({job["id"]: job for job in found}.values())
+    if not jobs:
+        # A script would take 0 to mean that its jobs succeeded.
+        raise InvalidInput("No job matches, so there is nothing to wait for. `runbell list` shows the jobs.")
+    raise typer.Exit(_wait_for_all(client, jobs, limit, as_json))
+
+
+def _wait_for_all(
+    client: "runbell.Client", jobs: list[dict[str, Any]], timeout: float | None, as_json: bool
+) -> int:
+    from runbell.cli.display import many, views
+    from runbell.cli.display.health import warn_if_ticks_stopped
+    from runbell.cli.display.progress import Signals
+
+    screen = views.Screen(stderr=as_json)
+    Signals()
+    code: int
+    try:
+        warn_if_ticks_stopped(client)
+        code = many.exit_for_all(many.follow_all(client, jobs, timeout, screen))
+    except (TimeoutError, Interrupted) as reason:
+        code = reason.exit_code if isinstance(reason, Interrupted) else Exit.TIMED_OUT
+        note("Stopped waiting. The unfinished jobs run on.")
+    screen.say(many.tally(jobs))
+    if as_json:
+        views.print_json(jobs)
+    return code
 
 
 def logs(
