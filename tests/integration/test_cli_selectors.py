@@ -45,7 +45,7 @@ def runbell(rig, monkeypatch):
 def submit(rig, *ids, sweep="s", **request):
     for id in ids:
         rig.clock.now += 1
-        rig.submit(id, JOB, labels={"sweep": sweep}, **request)
+        rig.submit(id, JOB | {"output": f"gs://out/{id}"}, labels={"sweep": sweep}, **request)
 
 
 def finish(rig, **endings):
@@ -199,7 +199,7 @@ def test_a_job_deleted_while_it_is_waited_for_is_no_success(rig, runbell, monkey
 
 def test_list_names_the_best_run_of_all_matches_and_puts_nan_and_missing_last(rig, runbell):
     for id, value in {"best": 0.25, "none": None, "nan": math.nan, "worse": 0.5}.items():
-        submit(rig, id, params={"LR": f"lr-{id}"}, output=f"gs://out/{id}")
+        submit(rig, id, params={"LR": f"lr-{id}"})
         if value is not None:
             log(rig, records([value]), id)
         finish(rig, **{id: "SUCCEEDED"})
