@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from runbell.cli.each import read_lists
 from runbell.cli.options import pairs
 from runbell.cli.request_flags import RequestFlags
 from runbell.core.errors import InvalidInput
+from runbell.core.staging import ASSUMED
 
 if TYPE_CHECKING:
     from runbell.client.submission import Submission
+    from runbell.client.sweep import Sweep
     from runbell.formats import Document, Flags
 
 File = Annotated[str | None, typer.Argument(metavar="FILE", help="A job file, or - for standard input.")]
@@ -42,17 +45,49 @@ def read(file: str) -> "Document":
 
 def gather(ctx: typer.Context, file: str | None, flags: RequestFlags) -> "Submission":
     from runbell import formats
+
+    values, template = pairs("--var", flags.var), _template(ctx, file, flags)
+    warnings = (*formats.unused_variables(template.document, values), *template.warnings)
+    return replace(template, document=formats.substitute(template.document, values), warnings=warnings)
+
+
+def gather_sweep(
+    ctx: typer.Context, file: str | None, flags: RequestFlags, each: list[str], bucket: str | None = ASSUMED
+) -> "Sweep":
+    """With every combination checked."""
+    from runbell import formats
+    from runbell.cli.display.sweeps import checking
+    from runbell.client.submission import is_schedule
+    from runbell.client.sweep import expand
+
+    values = pairs("--var", flags.var)
+    lists, template = read_lists(each, values), _template(ctx, file, flags)
+    if is_schedule(template.document):
+        raise InvalidInput(f"--each: {template.document.source} is a schedule. Name a job, or use --var.")
+    if unused := formats.unused_variables(template.document, lists, "--each", values):
+        raise InvalidInput(*unused)
+    warnings = [*formats.unused_variables(template.document, values, others=lists), *template.warnings]
+    try:
+        sweep = expand(template, values, lists, bucket, checking)
+    except InvalidInput as error:
+        # A misspelt --var may be why the check refuses the jobs.
+        raise InvalidInput(*(f"warning: {warning}" for warning in warnings), *error.problems) from None
+    return replace(sweep, warnings=[*warnings, *sweep.warnings])
+
+
+def _template(ctx: typer.Context, file: str | None, flags: RequestFlags) -> "Submission":
+    """With the flags laid over it, and its variables still to be filled in."""
+    from runbell import formats
     from runbell.client.submission import Submission, is_schedule
 
-    values, given = pairs("--var", flags.var), flags.read(ctx.meta.get(_JOB_ARGUMENTS, []))
+    given = flags.read(ctx.meta.get(_JOB_ARGUMENTS, []))
     file = _job_file(file, flags)
     document = None if file is None else read(file)
     default_name = None if file is None or file == "-" else Path(file).stem
     if document and is_schedule(document) and given != formats.Flags():
         raise InvalidInput(f"{document.source}: this is a schedule, which only --var changes. Edit the file.")
     completed = formats.complete(document, given)
-    warnings = (*formats.unused_variables(completed, values), *_unused_flags(document, given, completed))
-    return Submission(formats.substitute(completed, values), default_name, warnings)
+    return Submission(completed, default_name, tuple(_unused_flags(document, given, completed)))
 
 
 def _job_file(file: str | None, flags: RequestFlags) -> str | None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from runbell.cli.options import Variables, pairs
+from runbell.cli.options import Notify, Variables, channels, pairs
 from runbell.core.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -29,6 +29,25 @@ class RequestFlags:
     ] = None
     location: Annotated[
         str | None, Option("--location", "--region", metavar="REGION", help="Such as us-central1.")
+    ] = None
+    replicas: Annotated[int | None, Option(metavar="N", min=1, help="How many machines run it.")] = None
+    strategy: Annotated[str | None, Option(metavar="NAME", help="STANDARD, SPOT or FLEX_START.")] = None
+    output: Annotated[str | None, Option(metavar="gs://...", help="The output directory.")] = None
+    env: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="Set a variable in every container. Repeatable.")
+    ] = None
+    label: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Add a label. Repeatable.")] = None
+    owner: Annotated[str | None, Option(metavar="EMAIL", help="Whose job it is. Default: yours.")] = None
+    queue: Annotated[str | None, Option(metavar="NAME", help="Default: the queue that matches.")] = None
+    priority: Annotated[
+        int | None, Option(metavar="N", min=-100, max=100, help="Higher leaves its queue sooner.")
+    ] = None
+    notify: Notify = None
+    warn: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="When to warn, such as silence=20m. Repeatable.")
+    ] = None
+    limit: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="When to end it, such as run=8h. Repeatable.")
     ] = None
     worker_pool_spec: Annotated[
         list[str] | None,
@@ -75,6 +94,18 @@ class RequestFlags:
             service_account=self.service_account,
             max_trial_count=self.max_trial_count,
             parallel_trial_count=self.parallel_trial_count,
+            replicas=self.replicas,
+            strategy=self.strategy,
+            output=self.output,
+            env=pairs("--env", self.env),
+            label=pairs("--label", self.label),
+            owner=self.owner,
+            queue=self.queue,
+            priority=self.priority,
+            notify=channels(self.notify) if self.notify else None,
+            default_notify=self.notify == ["default"],
+            warn=pairs("--warn", self.warn),
+            limits=pairs("--limit", self.limit),
         )
 
 

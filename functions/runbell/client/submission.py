@@ -39,10 +39,13 @@ class Submission:
             )
         return formats.read_request(self.document, _context(staging_bucket, self.default_name))
 
+    def id(self) -> str:
+        """The request's own, or else a new one at each call."""
+        return formats.resolve_id(self.document, _context(None, self.default_name))
+
     def body(self) -> str:
         """The request with its id settled, so that sending it twice makes one job."""
-        id = formats.resolve_id(self.document, _context(None, self.default_name))
-        return formats.with_id(self.document, id).to_json()
+        return formats.with_id(self.document, self.id()).to_json()
 
 
 def is_schedule(document: formats.Document) -> bool:

@@ -13,6 +13,10 @@ TASK_FLAGS = (
     "worker_pool_spec",
     "python_package_uris",
     "service_account",
+    "env",
+    "strategy",
+    "replicas",
+    "output",
 )
 TRIAL_FLAGS = ("max_trial_count", "parallel_trial_count")
 
@@ -44,7 +48,23 @@ class Flags:
     id: str | None = None
     name: str | None = None
     location: str | None = None
+    owner: str | None = None
+    queue: str | None = None
+    priority: int | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    """gcloud's, which replace the job's own."""
+    label: Mapping[str, str] = field(default_factory=dict)
+    """Runbell's, which leave the others as they are."""
+    params: Mapping[str, str] = field(default_factory=dict)
+    warn: Mapping[str, str] = field(default_factory=dict)
+    limits: Mapping[str, str] = field(default_factory=dict)
+    notify: Sequence[str] | None = None
+    default_notify: bool = False
+    """Takes the request's own channels away."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    strategy: str | None = None
+    replicas: int | None = None
+    output: str | None = None
     args: Sequence[str] = ()
     args_for_every_pool: bool = False
     """As gcloud's --args are. Those after `--` are for the first two."""
@@ -58,7 +78,7 @@ class Flags:
     @property
     def for_job(self) -> list[str]:
         """The names of those given that change the job itself."""
-        return [name for name in (*TASK_FLAGS, *TRIAL_FLAGS) if getattr(self, name) not in (None, (), [])]
+        return [name for name in (*TASK_FLAGS, *TRIAL_FLAGS) if getattr(self, name) not in (None, (), [], {})]
 
     @property
     def changes_task(self) -> bool:

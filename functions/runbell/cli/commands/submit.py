@@ -10,6 +10,7 @@ import runbell
 from runbell.cli import inputs
 from runbell.cli.display.health import warn_if_ticks_stopped
 from runbell.cli.display.text import plain
+from runbell.cli.each import Each
 from runbell.cli.exits import note
 from runbell.cli.options import AsJson, seconds
 from runbell.cli.request_flags import RequestFlags, takes_request_flags
@@ -17,19 +18,27 @@ from runbell.core.errors import InvalidInput
 
 if TYPE_CHECKING:
     from runbell.client.submission import Submission
+    from runbell.client.sweep import Sweep
+    from runbell.core.job.request import Request
 
 
 @takes_request_flags
 def validate(
-    ctx: typer.Context, flags: RequestFlags, file: inputs.File = None, as_json: AsJson = False
+    ctx: typer.Context,
+    flags: RequestFlags,
+    file: inputs.File = None,
+    each: Each = None,
+    as_json: AsJson = False,
 ) -> None:
     """Check a job or a schedule, with no server, and show what would be sent."""
-    import yaml
-
     from runbell.cli.display import views
     from runbell.client.submission import check_schedule, is_schedule
 
-    submission, bucket = inputs.gather(ctx, file, flags), os.environ.get("RUNBELL_STAGING_BUCKET")
+    bucket = os.environ.get("RUNBELL_STAGING_BUCKET")
+    if each:
+        _show_valid_sweep(inputs.gather_sweep(ctx, file, flags, each, bucket), as_json)
+        return
+    submission = inputs.gather(ctx, file, flags)
     try:
         if is_schedule(submission.document):
             schedule = check_schedule(submission.document, bucket)
@@ -43,21 +52,28 @@ def validate(
         raise
     warnings = [*submission.warnings, *warnings]
     if as_json:
-        views.print_json({"kind": request.kind, "body": request.variants[0].body, "warnings": warnings})
+        views.print_json(_as_json(request, warnings))
         return
     show_warnings(warnings)
     screen = views.Screen()
     screen.say(("Valid", "bold green"), plain(f": {what} named {request.name}."), "\n")
-    body = yaml.safe_dump(request.variants[0].body, sort_keys=False, allow_unicode=True)
-    for line in body.rstrip("\n").split("\n"):
-        screen.say(plain(line))
+    screen.say(_as_yaml(request))
 
 
 @takes_request_flags
 def submit(
-    ctx: typer.Context, flags: RequestFlags, file: inputs.File = None, as_json: AsJson = False
+    ctx: typer.Context,
+    flags: RequestFlags,
+    file: inputs.File = None,
+    each: Each = None,
+    as_json: AsJson = False,
 ) -> None:
     """Start a job, and return at once."""
+    if each:
+        from runbell.cli.display.sweeps import submit_sweep
+
+        sweep = inputs.gather_sweep(ctx, file, flags, each)
+        raise typer.Exit(submit_sweep(sweep, _sender(sweep.warnings), as_json))
     send = _checked(inputs.gather(ctx, file, flags))
     client = runbell.Client()
     show_started(send(client), as_json)
@@ -69,6 +85,7 @@ def run(
     ctx: typer.Context,
     flags: RequestFlags,
     file: inputs.File = None,
+    each: Each = None,
     timeout: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Cancel the job after this long, such as 2h.")
     ] = None,
@@ -78,20 +95,65 @@ def run(
     from runbell.cli.display.until_end import run_to_end
 
     limit = seconds("--timeout", timeout)
+    if each:
+        from runbell.cli.display.sweeps import run_sweep
+
+        sweep = inputs.gather_sweep(ctx, file, flags, each)
+        raise typer.Exit(run_sweep(sweep, _sender(sweep.warnings), limit, as_json))
     raise typer.Exit(run_to_end(_checked(inputs.gather(ctx, file, flags)), limit, as_json))
+
+
+def _show_valid_sweep(sweep: "Sweep", as_json: bool) -> None:
+    from runbell.cli.display import views
+
+    every, first = sweep.combinations, sweep.combinations[0]
+    if as_json:
+        views.print_json(
+            [
+                {"id": one.request.id, "params": one.values, **_as_json(one.request, sweep.warnings)}
+                for one in every
+            ]
+        )
+        return
+    show_warnings(sweep.warnings)
+    screen = views.Screen()
+    screen.say(("Valid", "bold green"), f": a sweep of {len(every):,} {first.request.kind} jobs.", "\n")
+    screen.block(
+        views.table(["ID", *first.values], ([one.request.id, *one.values.values()] for one in every))
+    )
+    screen.say("\nThe first of them:\n\n", _as_yaml(first.request))
+
+
+def _as_json(request: "Request", warnings: list[str]) -> dict[str, Any]:
+    return {"kind": request.kind, "body": request.variants[0].body, "warnings": warnings}
+
+
+def _as_yaml(request: "Request") -> str:
+    import yaml
+
+    body = yaml.safe_dump(request.variants[0].body, sort_keys=False, allow_unicode=True)
+    return "\n".join(plain(line) for line in body.rstrip("\n").split("\n"))
 
 
 def _checked(submission: "Submission") -> Callable[["runbell.Client"], dict[str, Any]]:
     """Checks the request now, and returns the call that sends it."""
     # These come first, since a misspelt --var may be why the check refuses the job.
     show_warnings(submission.warnings)
-    show_warnings(shown := submission.check().warnings)
+    send = _sender(submission.check().warnings)
+    return lambda client: send(client, submission)
 
-    def send(client: "runbell.Client") -> dict[str, Any]:
+
+def _sender(warnings: list[str]) -> Callable[["runbell.Client", "Submission"], dict[str, Any]]:
+    """Shows the check's warnings now. The call that it returns shows each of the server's once."""
+    show_warnings(shown := list(warnings))
+
+    def send(client: "runbell.Client", submission: "Submission") -> dict[str, Any]:
         job = client._send(submission, with_warnings=True)
         # Only the server knows its own settings, such as which regions have a bucket.
         theirs = (warning.removeprefix("request:1: ") for warning in job.pop("warnings", ()))
-        show_warnings(new for new in theirs if not any(old.endswith(new.partition(": ")[2]) for old in shown))
+        unseen = [new for new in theirs if not any(old.endswith(new.partition(": ")[2]) for old in shown)]
+        show_warnings(unseen)
+        shown.extend(unseen)
         return job
 
     return send

@@ -27,6 +27,10 @@ def _complete(training: Entries, flags: Flags) -> Entries:
             "hyperparameters", lambda study: put_counts(study, flags, "maxTrials", "maxParallelTrials")
         )
     training = put_account(_complete_program(training, flags), flags)
+    if flags.output is not None:
+        training = training.put("jobDir", Scalar(flags.output))
+    if flags.replicas is not None:
+        training = _complete_workers(training, flags.replicas - 1)
     worker = _type_of(training, "worker")
     has_workers = bool(worker) or _text(training.find("workerCount")) not in ("", "0")
     training = _complete_hardware(training, "master", flags)
@@ -34,6 +38,19 @@ def _complete(training: Entries, flags: Flags) -> Entries:
     return (
         _complete_hardware(training, "worker", flags) if has_workers and worker != "cloud_tpu" else training
     )
+
+
+def _complete_workers(training: Entries, count: int) -> Entries:
+    if _text(training.find("scaleTier")).upper() != "CUSTOM":
+        raise Malformed(
+            training.line, "--replicas needs scaleTier: CUSTOM. Write that, or leave the flag out"
+        )
+    if count and not training.find("workerType"):
+        training = training.put("workerType", training.find("masterType"))
+        training = training.put(
+            "workerConfig", training.find("workerConfig") or training.find("masterConfig")
+        )
+    return training.put("workerCount", Scalar(str(count), unquoted=True))
 
 
 def _complete_program(training: Entries, flags: Flags) -> Entries:

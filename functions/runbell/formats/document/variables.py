@@ -8,13 +8,18 @@ from runbell.formats.document.nodes import VARIABLE
 from runbell.formats.document.reading import Document
 
 
-def unused_variables(doc: Document, given: Collection[str]) -> list[str]:
-    """A warning for each name that no value of `doc` asks for. `doc` is not filled in yet."""
+def unused_variables(
+    doc: Document, given: Collection[str], flag: str = "--var", others: Collection[str] = ()
+) -> list[str]:
+    """A warning for each name that no value of `doc` asks for.
+
+    `doc` is not filled in yet. `others` are the names that another flag fills in.
+    """
     text = "\n".join(doc.root.texts())
     asked = set(VARIABLE.findall(text))
-    unfilled = {name.lower(): name for name in sorted(asked) if name not in given}
+    unfilled = {name.lower(): name for name in sorted(asked) if name not in given and name not in others}
     return [
-        f"--var {name[:64]} is unused: no value holds ${{{name[:64]}}}. {_way_out(name, text, unfilled)}"
+        f"{flag} {name[:64]} is unused: no value holds ${{{name[:64]}}}. {_way_out(name, text, unfilled)}"
         for name in given
         if name not in asked
     ]

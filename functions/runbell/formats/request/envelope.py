@@ -50,8 +50,15 @@ def with_id(doc: Document, id: str) -> Document:
 def complete(doc: Document | None, flags: Flags) -> Document:
     """The request with the flags laid over it. Raises InvalidInput."""
     doc = doc or Document(Entries({}))
-    settings = {"id": flags.id, "name": flags.name, "location": flags.location}
-    if not flags.for_job and not flags.labels and all(value is None for value in settings.values()):
+    settings = {key: getattr(flags, key) for key in ("id", "name", "location", "owner", "queue", "priority")}
+    merged = {
+        "labels": {**flags.labels, **flags.label},
+        "params": flags.params,
+        "warn": flags.warn,
+        "limits": flags.limits,
+    }
+    sets_key = any(value is not None for value in (*settings.values(), flags.notify)) or flags.default_notify
+    if not (flags.for_job or sets_key or any(merged.values())):
         return doc
     with refusing(doc.source):
         for text in _texts(astuple(flags)):
@@ -65,12 +72,16 @@ def complete(doc: Document | None, flags: Flags) -> Document:
                 job = job.put("displayName", Scalar(flags.name))
             if flags.labels:
                 job = job.put("labels", None)  # As in gcloud, the flag replaces the job's own.
+            elif isinstance(own := job.find("labels"), Entries):
+                job = _merge(job, "labels", {k: text for k, text in flags.label.items() if k in own.entries})
             request = request.put("job", job)
         for key, value in settings.items():
             if value is not None:
-                request = request.put(key, Scalar(value))
-        if added := {key: Scalar(value) for key, value in flags.labels.items()}:
-            request = request.within("labels", lambda old: replace(old, entries={**old.entries, **added}))
+                request = request.put(key, Scalar(str(value), unquoted=isinstance(value, int)))
+        for key, texts in merged.items():
+            request = _merge(request, key, texts)
+        if flags.notify is not None or flags.default_notify:
+            request = request.put("notify", None if flags.notify is None else Items.of_texts(flags.notify))
         return replace(doc, root=within_size(request, ROOM_FOR_ID))
 
 
@@ -102,6 +113,15 @@ def time_variables(context: Context) -> dict[str, str]:
 
 def _wrapped(root: Node) -> Entries:
     return root if isinstance(root, Entries) and not is_bare(root) else Entries({"job": root}, root.line)
+
+
+def _merge(owner: Entries, key: str, texts: Mapping[str, str]) -> Entries:
+    if not texts:
+        return owner
+    if isinstance(old := owner.find(key), Scalar) and old.text.lower() == "none":
+        owner = owner.put(key, None)
+    added = {name: Scalar(text) for name, text in texts.items()}
+    return owner.within(key, lambda old: replace(old, entries={**old.entries, **added}))
 
 
 def _complete_job(job: Entries, flags: Flags) -> Entries:

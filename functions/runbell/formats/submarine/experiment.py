@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 
 from runbell.core.job.request import OWN_LABELS, Body
 from runbell.formats.context import Flags
 from runbell.formats.document.fields import Field, suggest
-from runbell.formats.document.nodes import Entries, Scalar, camel, quoted
+from runbell.formats.document.nodes import Entries, Malformed, Scalar, camel, quoted
 from runbell.formats.parsed_job import MISPLACED, ParsedJob, Setup
+from runbell.formats.vertex.env_flag import put_env
 from runbell.formats.vertex.job_spec import checked_env, read_image
 from runbell.formats.vertex.protos import read_env
 
@@ -57,8 +59,26 @@ def read_described(field: Field, setup: Setup) -> ParsedJob:
 
 
 def complete(job: Entries, flags: Flags) -> Entries:
-    image = Scalar(flags.image or "")
-    return job.within("environment", lambda environment: environment.put("image", image))
+    if flags.image is not None:
+        image = Scalar(flags.image)
+        job = job.within("environment", lambda environment: environment.put("image", image))
+    job = job.within("meta", lambda meta: put_env(meta, flags.env, "envVars"))
+    return job.within("spec", lambda roles: _complete_roles(roles, flags)) if job.find("spec") else job
+
+
+def _complete_roles(spec: Entries, flags: Flags) -> Entries:
+    roles = {name: role for name, role in spec.entries.items() if isinstance(role, Entries)}
+    for name, role in roles.items():
+        # A role's own variables would win over those in meta.
+        if role.find("envVars"):
+            roles[name] = put_env(role, flags.env, "envVars")
+    if flags.replicas is not None:
+        names = {name.lower(): name for name in roles}
+        if "worker" not in names:
+            raise Malformed(spec.line, "--replicas needs a Worker role. Add one, or leave the flag out")
+        workers = flags.replicas - bool(names.keys() & {"master", "chief"})
+        roles[names["worker"]] = roles[names["worker"]].put("replicas", Scalar(str(workers), unquoted=True))
+    return replace(spec, entries={**spec.entries, **roles})
 
 
 def _read_meta(field: Field) -> Body:

@@ -5,10 +5,10 @@ from dataclasses import replace
 from runbell.core.job.request import Body
 from runbell.formats.context import Flags
 from runbell.formats.document.fields import Field
-from runbell.formats.document.nodes import Entries
+from runbell.formats.document.nodes import Entries, Malformed, Scalar, camel
 from runbell.formats.names import read_output, warn_unless_stored
 from runbell.formats.parsed_job import ParsedJob, Setup
-from runbell.formats.vertex.custom import complete_machine
+from runbell.formats.vertex.custom import complete_machine, put_output
 from runbell.formats.vertex.images import warn_of_placeholder
 from runbell.formats.vertex.job_spec import check_machine, vary_machine
 from runbell.formats.vertex.models import is_model_name, is_served_by_google, region_of_model
@@ -54,7 +54,26 @@ def read(field: Field, setup: Setup) -> ParsedJob:
 
 
 def complete(job: Entries, flags: Flags) -> Entries:
-    return job.within("dedicatedResources", lambda resources: complete_machine(resources, flags))
+    if flags.output is not None:
+        job = job.within("outputConfig", lambda config: _complete_output(config, flags))
+    if flags.for_job == ["output"]:
+        return job
+    return job.within("dedicatedResources", lambda resources: _complete_resources(resources, flags))
+
+
+def _complete_output(config: Entries, flags: Flags) -> Entries:
+    if not _writes_files({camel(key): True for key in config.entries if config.find(key)}):
+        raise Malformed(
+            config.line, "--output does not fit a job that does not write to Cloud Storage. Leave it out"
+        )
+    return put_output(config, "gcsDestination", flags)
+
+
+def _complete_resources(resources: Entries, flags: Flags) -> Entries:
+    if flags.replicas is not None:
+        for key in ("startingReplicaCount", "maxReplicaCount"):
+            resources = resources.put(key, Scalar(str(flags.replicas), unquoted=True))
+    return complete_machine(resources, flags)
 
 
 def _check_model(job: Message) -> None:

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from runbell.core.job.request import Body
+from runbell.formats.context import Flags
 from runbell.formats.document.compiled import PLATFORM_KEY
 from runbell.formats.document.fields import Field
-from runbell.formats.document.nodes import VARIABLE, Entries, camel, quoted
+from runbell.formats.document.nodes import VARIABLE, Entries, Scalar, camel, quoted
 from runbell.formats.names import read_name, read_output
 from runbell.formats.parsed_job import MISPLACED, ParsedJob, Setup
 from runbell.formats.vertex.images import warn_of_placeholder, warn_of_retirement
@@ -53,6 +54,11 @@ def read_compiled(field: Field, setup: Setup) -> ParsedJob:
     added = {key: part.node for key, part in given.items() if camel(key) in outer}
     job = Entries({**added, "pipelineSpec": spec}, field.line, {key: given[key].line for key in added})
     return read(replace(field, node=job), setup)
+
+
+def complete(job: Entries, flags: Flags) -> Entries:
+    output = Scalar(flags.output or "")
+    return job.within("runtimeConfig", lambda config: config.put("gcsOutputDirectory", output))
 
 
 def _check_template(job: Message) -> None:

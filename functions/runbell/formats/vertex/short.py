@@ -8,6 +8,7 @@ from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries, Items, Malformed, Scalar
 from runbell.formats.parsed_job import MISPLACED, ParsedJob, Setup
 from runbell.formats.vertex.custom import complete_spec, parsed_custom_job, put_account
+from runbell.formats.vertex.env_flag import put_env
 from runbell.formats.vertex.job_spec import checked_env, read_image, vary_spec
 from runbell.formats.vertex.machines import DEFAULT_MACHINE
 from runbell.formats.vertex.protos import Message, read_env, read_words
@@ -52,13 +53,13 @@ def complete(job: Entries, flags: Flags) -> Entries:
             problem = "the short form takes no --worker-pool-spec. Use --image, --machine and --accelerator"
             raise Malformed(job.line, problem)
         return complete_spec(job, flags)
-    for key, text in (("image", flags.image), ("machine", flags.machine), ("accelerator", flags.accelerator)):
-        if text is not None:
-            job = job.put(key, Scalar(text))
+    for key in ("image", "machine", "accelerator", "replicas", "strategy", "output"):
+        if (value := getattr(flags, key)) is not None:
+            job = job.put(key, Scalar(str(value), unquoted=isinstance(value, int)))
     for key, words in (("command", flags.command), ("args", flags.args)):
         if words:
             job = job.put(key, Items.of_texts(words))
-    return put_account(job, flags)
+    return put_account(put_env(job, flags.env), flags)
 
 
 def _disk_size(field: Field) -> int | None:

@@ -1,0 +1,144 @@
+"""Starting the jobs of a sweep, and following them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from rich.progress import track
+
+from runbell.cli.display import views
+from runbell.cli.display.health import warn_if_ticks_stopped
+from runbell.cli.display.progress import Signals
+from runbell.cli.display.text import plain
+from runbell.cli.display.until_end import CANCEL_WAIT
+from runbell.cli.exits import Exit, Interrupted, exit_for, exit_for_error, note
+from runbell.client import Client, RunbellError
+from runbell.client.following import is_finished
+from runbell.client.submission import Submission
+from runbell.client.sweep import LABEL, Sweep, describe
+from runbell.core.duration import format_duration
+
+T = TypeVar("T")
+Send = Callable[[Client, Submission], views.Job]
+
+MOST_UNANSWERED = 3
+"""After this many calls in a row, the trouble is with the server and not with a job."""
+
+
+def checking(items: Sequence[T]) -> Iterable[T]:
+    """With a progress bar, on a terminal."""
+    screen = views.Screen(stderr=True)
+    return track(items, "Checking", console=screen, transient=True) if screen.is_terminal else items
+
+
+def submit_sweep(sweep: Sweep, send: Send, as_json: bool) -> int:
+    started = _Started(sweep, as_json)
+    try:
+        code = started.start(send)
+    except Interrupted as interruption:
+        code = interruption.exit_code
+    started.report_start()
+    if as_json:
+        views.print_json(list(started.jobs.values()))
+    return code
+
+
+def run_sweep(sweep: Sweep, send: Send, timeout: float | None, as_json: bool) -> int:
+    started = _Started(sweep, as_json)
+    try:
+        code = started.start(send)
+        started.report_start()
+        if started.jobs:
+            started.screen.say("Following them. Ctrl-C cancels them all.")
+            started.follow(timeout)
+        code = code or started.exit_code()
+    except Interrupted:
+        started.cancel("Interrupted")
+        code = started.exit_code() or Exit.CANCELLED
+    except TimeoutError:
+        started.cancel(f"Not done after {format_duration(timeout or 0)}")
+        code = Exit.TIMED_OUT if started.exit_code() == Exit.CANCELLED else started.exit_code()
+    finally:
+        if started.unfinished():
+            note(f"Some jobs may not have ended. To follow them again: runbell wait {started.selector}")
+    if as_json:
+        views.print_json(list(started.jobs.values()))
+    return code
+
+
+class _Started:
+    """The jobs of a sweep that the server has accepted, each as it was last seen."""
+
+    def __init__(self, sweep: Sweep, as_json: bool) -> None:
+        self.sweep, self.selector = sweep, f"--label {LABEL}={sweep.id}"
+        self.client, self.screen, self.signals = Client(), views.Screen(stderr=as_json), Signals()
+        self.jobs: dict[str, views.Job] = {}
+
+    def start(self, send: Send) -> int:
+        """One after another, so that a queue takes them in the order of the lists."""
+        combinations = {each.request.id: each for each in self.sweep.combinations}
+        places = {id: f"[{place}/{len(combinations)}] " for place, id in enumerate(combinations, 1)}
+
+        def start_one(id: str) -> None:
+            # Until the reply is here, there may be a job that we could not cancel.
+            with self.signals.held():
+                job = self.jobs[id] = send(self.client, combinations[id].submission)
+            values = plain(describe(combinations[id].values))
+            self.screen.say((places[id], "dim"), (id, "bold"), " ", views.state(job), "  ", values)
+
+        return _for_each(combinations, start_one, "not started")
+
+    def report_start(self) -> None:
+        id, total = self.sweep.id, len(self.sweep.combinations)
+        self.screen.say("Sweep ", (id, "bold"), f": {len(self.jobs):,} of {total:,} jobs submitted.")
+        if len(self.jobs) < total:
+            note(f"To submit the rest, and none twice, repeat the command with --id {id}")
+        if self.jobs:
+            commands = {"List": "list", "Follow": "wait", "Cancel": "cancel"}
+            views.show_fields(
+                self.screen, {label: f"runbell {name} {self.selector}" for label, name in commands.items()}
+            )
+            warn_if_ticks_stopped(self.client)
+
+    def follow(self, timeout: float | None) -> None:
+        from runbell.cli.display.many import follow_all
+
+        ended = follow_all(self.client, list(self.jobs.values()), timeout, self.screen)
+        self.jobs.update((job["id"], job) for job in ended)
+
+    def cancel(self, why: str) -> None:
+        def cancel_one(id: str) -> None:
+            self.jobs[id] = self.client.cancel(id)
+
+        note(f"{why}: cancelling the sweep {self.sweep.id}. Ctrl-C leaves without waiting for it to end.")
+        is_confirmed = False
+        with suppress(Interrupted, TimeoutError):
+            # The last ones go first, or a queue would start them in the places that the others free.
+            is_confirmed = not _for_each(reversed(self.unfinished()), cancel_one, "not cancelled")
+            if is_confirmed and self.jobs:
+                self.follow(CANCEL_WAIT)
+        if not is_confirmed:
+            note(f"Not every cancel was confirmed. To be sure: runbell cancel {self.selector}")
+
+    def unfinished(self) -> list[str]:
+        return [id for id, job in self.jobs.items() if not is_finished(job)]
+
+    def exit_code(self) -> Exit:
+        codes = {exit_for(job) if is_finished(job) else Exit.CANCELLED for job in self.jobs.values()}
+        return next((code for code in (Exit.FAILED, Exit.CANCELLED) if code in codes), Exit.OK)
+
+
+def _for_each(ids: Iterable[str], act: Callable[[str], None], otherwise: str) -> Exit:
+    """Reports a job's error and carries on. Returns the gravest error's exit code."""
+    code, unanswered = Exit.OK, 0
+    for id in ids:
+        try:
+            act(id)
+            unanswered = 0
+        except RunbellError as error:
+            is_unanswered = exit_for_error(error) == Exit.UNREACHABLE
+            note(f"{id}: {'perhaps ' if is_unanswered else ''}{otherwise}: {error}")
+            code, unanswered = max(code, exit_for_error(error)), unanswered + 1 if is_unanswered else 0
+            if unanswered == MOST_UNANSWERED:
+                break
+    return code
