@@ -8,10 +8,11 @@ from rich.progress import track
 
 from runbell.cli.display import views
 from runbell.cli.display.health import warn_if_ticks_stopped
+from runbell.cli.display.many import exit_for_all, follow_all
 from runbell.cli.display.progress import Signals
 from runbell.cli.display.text import plain
 from runbell.cli.display.until_end import CANCEL_WAIT
-from runbell.cli.exits import Exit, Interrupted, exit_for, exit_for_error, note
+from runbell.cli.exits import Exit, Interrupted, exit_for_error, note
 from runbell.client import Client, RunbellError
 from runbell.client.following import is_finished
 from runbell.client.submission import Submission
@@ -101,10 +102,11 @@ class _Started:
             warn_if_ticks_stopped(self.client)
 
     def follow(self, timeout: float | None) -> None:
-        from runbell.cli.display.many import follow_all
-
-        ended = follow_all(self.client, list(self.jobs.values()), timeout, self.screen)
-        self.jobs.update((job["id"], job) for job in ended)
+        jobs = list(self.jobs.values())
+        try:
+            follow_all(self.client, jobs, timeout, self.screen)
+        finally:
+            self.jobs.update((job["id"], job) for job in jobs)
 
     def cancel(self, why: str) -> None:
         def cancel_one(id: str) -> None:
@@ -124,8 +126,9 @@ class _Started:
         return [id for id, job in self.jobs.items() if not is_finished(job)]
 
     def exit_code(self) -> Exit:
-        codes = {exit_for(job) if is_finished(job) else Exit.CANCELLED for job in self.jobs.values()}
-        return next((code for code in (Exit.FAILED, Exit.CANCELLED) if code in codes), Exit.OK)
+        """A job that has not ended by now is being cancelled."""
+        code = exit_for_all(filter(is_finished, self.jobs.values()))
+        return code or (Exit.CANCELLED if self.unfinished() else Exit.OK)
 
 
 def _for_each(ids: Iterable[str], act: Callable[[str], None], otherwise: str) -> Exit:

@@ -62,7 +62,7 @@ def complete_spec(spec: Entries, flags: Flags) -> Entries:
 
 
 def _with_replicas(pools: list[Node], replicas: int) -> list[Node]:
-    """The first pool has exactly one, so the rest go in the second: the file's own, or a copy of the first."""
+    """The first pool has exactly one, so the rest go in the second, which by default is a copy of it."""
     first, later = pools[0], pools[2:]
     has_workers = pools[1:] and isinstance(pools[1], Entries) and pools[1].find("machineSpec")
     workers = pools[1] if has_workers else first
