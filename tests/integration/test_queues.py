@@ -247,6 +247,8 @@ def test_many_submitters_at_once_all_succeed_and_fill_the_queue_exactly(rig):
     ("settings", "problem"),
     [
         ({"capacty": {}}, "Did you mean capacity?"),
+        ({"capacity": {"accelerators": None}}, "capacity.accelerators: has no value"),
+        ({"capacity": None}, "capacity: has no value"),
         ({"capacity": {"jobs": 0}}, "capacity.jobs"),
         ({"match": {"accelerator": "A100:8"}}, "put the count in capacity"),
         ({"share": {"accelerators": 2}}, "by: owner"),

@@ -17,17 +17,27 @@ _STRATEGIES = {"ON_DEMAND": "STANDARD", "LOW_COST": "SPOT"}
 def read_queue(doc: Document, context: Context, name: str | None = None) -> QueueSettings:
     """`name` is the one that it is being saved under, if that is known. Raises InvalidInput."""
     root = doc.field()
-    given = root.members(("name", "match", "capacity", "share"))
+    given = _members(root, ("name", "match", "capacity", "share"))
     name = read_own_name(root, given.get("name"), name)
     match = _match(given["match"], context) if "match" in given else None
-    capacity = Caps(**_caps(given["capacity"].members(_CAPS))) if "capacity" in given else Caps()
+    capacity = Caps(**_caps(_members(given["capacity"], _CAPS))) if "capacity" in given else Caps()
     share = _share(given["share"]) if "share" in given else None
     root.report.raise_problems()
     return QueueSettings(name=name or "", match=match, capacity=capacity, share=share)
 
 
+def _members(field: Field, known: tuple[str, ...]) -> dict[str, Field]:
+    """A value left out by mistake would lift a cap, and so start every held job at once."""
+    given = field.members(known, keep_null=True)
+    for key, member in given.items():
+        # The API shows a queue that has no match or no share with a null.
+        if member.is_null and key not in ("match", "share"):
+            member.refuse("has no value. Give it one, or remove the key")
+    return {key: member for key, member in given.items() if not member.is_null}
+
+
 def _match(field: Field, context: Context) -> Match:
-    given = field.members(("accelerator", "location", "project", "strategy", "labels"))
+    given = _members(field, ("accelerator", "location", "project", "strategy", "labels"))
     match = Match(labels=read_labels(given.get("labels")))
     if accelerator := given.get("accelerator"):
         if accelerator.is_none or ":" in (accelerator.text() or ""):
@@ -49,7 +59,7 @@ def _caps(given: dict[str, Field]) -> dict[str, Any]:
 
 
 def _share(field: Field) -> Share | None:
-    given = field.members(("by", *_CAPS))
+    given = _members(field, ("by", *_CAPS))
     if "by" not in given:
         field.refuse('has no "by". Add by: owner, or by: "label:KEY"')
         return None
