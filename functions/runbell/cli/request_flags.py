@@ -1,10 +1,7 @@
 """The flags that make or change a request. A new one is a field here, and every such command takes it."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -107,22 +104,3 @@ class RequestFlags:
             warn=pairs("--warn", self.warn),
             limits=pairs("--limit", self.limit),
         )
-
-
-def takes_request_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Shows Typer each of the fields in place of the command's `flags` parameter, and fills that in."""
-    fields = inspect.signature(RequestFlags).parameters
-    parameters = [
-        parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for own in inspect.signature(command).parameters.values()
-        for parameter in (fields.values() if own.name == "flags" else [own])
-    ]
-
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        flags = RequestFlags(**{name: given.pop(name) for name in fields})
-        command(flags=flags, **given)
-
-    run.__dict__["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run

@@ -12,8 +12,9 @@ from runbell.cli.display.health import warn_if_ticks_stopped
 from runbell.cli.display.text import plain
 from runbell.cli.each import Each
 from runbell.cli.exits import note
+from runbell.cli.flag_groups import takes_flags
 from runbell.cli.options import AsJson, seconds
-from runbell.cli.request_flags import RequestFlags, takes_request_flags
+from runbell.cli.request_flags import RequestFlags
 from runbell.core.errors import InvalidInput
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from runbell.core.job.request import Request
 
 
-@takes_request_flags
+@takes_flags(RequestFlags)
 def validate(
     ctx: typer.Context,
     flags: RequestFlags,
@@ -60,7 +61,7 @@ def validate(
     screen.say(_as_yaml(request))
 
 
-@takes_request_flags
+@takes_flags(RequestFlags)
 def submit(
     ctx: typer.Context,
     flags: RequestFlags,
@@ -80,7 +81,7 @@ def submit(
     warn_if_ticks_stopped(client)
 
 
-@takes_request_flags
+@takes_flags(RequestFlags)
 def run(
     ctx: typer.Context,
     flags: RequestFlags,
