@@ -6,4 +6,9 @@ for name in list(os.environ):
     if name.startswith("RUNBELL_") or name in ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"):
         del os.environ[name]
 
-pytest_plugins = ["tests.support.google", "tests.support.rig", "runbell.testing"]
+pytest_plugins = [
+    "tests.support.command_in_process",
+    "tests.support.google",
+    "tests.support.rig",
+    "runbell.testing",
+]

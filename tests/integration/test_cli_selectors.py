@@ -9,37 +9,17 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from typer.testing import CliRunner
 
-from runbell import Client, cli
+from runbell import Client
 from runbell.cli import bulk, ranking
 from runbell.cli.display import many
 from runbell.cli.display.views import Screen
 from runbell.client.errors import Transient
 from runbell.client.transport import Transport
-from runbell.emulator import Outcome
-from runbell.local.http import serving
-from runbell.local.processes import listen
 from tests.support.event_files import log, records
 from tests.support.rig import JOB
 
 SWEEP = ("--label", "sweep=s")
-
-
-@pytest.fixture
-def runbell(rig, monkeypatch):
-    def run(*words, code=0, stdin=None):
-        result = CliRunner().invoke(cli._app(), words, input=stdin, catch_exceptions=False)
-        assert result.exit_code == code, result.output
-        return result
-
-    rig.emulator.script(Outcome("never"))
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-    with listen(0) as listener, serving(rig.services, listener) as url:
-        monkeypatch.setenv("RUNBELL_URL", url)
-        yield run
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
 
 
 def submit(rig, *ids, sweep="s", **request):
@@ -236,3 +216,55 @@ def test_update_moves_a_held_job_up_its_queue(rig, runbell):
     submit(rig, "a", "b", "c")
     assert "Priority" in runbell("update", "c", "--priority", "9").stdout
     assert rig.job("c")["hold"]["position"] == 1
+
+
+def test_a_misspelt_cause_is_refused_with_the_near_miss(rig, runbell):
+    assert "Did you mean quota?" in runbell("list", "--cause", "quotaa", code=2).stderr
+    reply = rig.http.get("/v1/jobs?cause=quotaa")
+    assert (reply.status_code, "Did you mean quota?" in reply.json["detail"]) == (400, True)
+
+
+def test_a_queue_file_is_checked_as_a_queue_and_never_submitted(runbell):
+    queue = "name: gpus\ncapacity: {jobs: 2}\n"
+    assert "Valid: queue gpus" in runbell("validate", "-", stdin=queue).stdout
+    assert (
+        "<stdin>:2: capacity.job"
+        in runbell("validate", "-", stdin=queue.replace("jobs", "job"), code=2).stderr
+    )
+    for words in (["submit"], ["run"], ["submit", "--name", "x"]):
+        assert "runbell queue apply" in runbell(*words, "-", stdin=queue, code=2).stderr
+
+
+@pytest.mark.parametrize(("longest", "code"), [(3600, 0), (-1, 5)])
+def test_following_many_jobs_outlasts_an_outage_but_not_for_ever(rig, runbell, monkeypatch, longest, code):
+    submit(rig, "a", "b")
+    real, looks = Transport.call, []
+
+    def gone(*_, **__):
+        raise Transient("No answer.")
+
+    def look(_):
+        looks.append(None)
+        monkeypatch.setattr(Transport, "call", gone if len(looks) < 4 else real)
+        if len(looks) == 4:
+            finish(rig, a="SUCCEEDED", b="SUCCEEDED")
+
+    monkeypatch.setattr(many, "time", SimpleNamespace(sleep=look, monotonic=time.monotonic))
+    monkeypatch.setattr(many, "LONGEST_OUTAGE", longest)
+    assert runbell("wait", *SWEEP, code=code).stderr.count("No answer.") == 1
+
+
+def test_ctrl_c_during_bulk_work_says_how_far_it_got(rig, runbell, monkeypatch):
+    submit(rig, "a", "b", "c")
+    real = Client.rerun
+
+    def rerun(client, id):
+        if id == "b":
+            signal.raise_signal(signal.SIGINT)
+        return real(client, id)
+
+    monkeypatch.setattr(Client, "rerun", rerun)
+    result = runbell("rerun", *SWEEP, "--yes", "--json", code=130)
+    assert "Asked to rerun 1 of 3 jobs. Left before reaching 2." in result.stderr
+    assert [job["rerun_of"] for job in json.loads(result.stdout)] == ["a"]
+    assert len(rig.emulator.jobs()) == 4

@@ -84,7 +84,7 @@ def _group(about: str, commands: dict[str, Callable[..., None]]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for name, command in commands.items():
-        takes_a_job = command in (submit.validate, submit.submit, submit.run)
+        takes_a_job = command in (submit.validate, submit.submit, submit.run, rerun.rerun)
         app.command(name, cls=TakesJobArguments if takes_a_job else None)(guarded(command))
     return app
 

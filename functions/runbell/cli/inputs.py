@@ -37,6 +37,10 @@ class TakesJobArguments(TyperCommand):
         return [*super().collect_usage_pieces(ctx), "[-- JOB_ARGS]"]
 
 
+def job_arguments(ctx: typer.Context) -> list[str]:
+    return list(ctx.meta.get(_JOB_ARGUMENTS, []))
+
+
 def read(file: str) -> "Document":
     from runbell.client.submission import read_file, read_stdin
 
@@ -78,16 +82,20 @@ def gather_sweep(
 def _template(ctx: typer.Context, file: str | None, flags: RequestFlags) -> "Submission":
     """With the flags laid over it, and its variables still to be filled in."""
     from runbell import formats
-    from runbell.client.submission import Submission, is_schedule
+    from runbell.client.submission import Submission, is_queue, is_schedule
 
-    given = flags.read(ctx.meta.get(_JOB_ARGUMENTS, []))
+    given = flags.read(job_arguments(ctx))
     file = _job_file(file, flags)
     document = None if file is None else read(file)
     default_name = None if file is None or file == "-" else Path(file).stem
     if document and is_schedule(document) and given != formats.Flags():
         raise InvalidInput(f"{document.source}: this is a schedule, which only --var changes. Edit the file.")
+    if document and is_queue(document) and given != formats.Flags():
+        raise InvalidInput(
+            f"{document.source}: this is a queue, not a job. Drop the flags, and use `runbell queue apply`."
+        )
     completed = formats.complete(document, given)
-    return Submission(completed, default_name, tuple(_unused_flags(document, given, completed)))
+    return Submission(completed, default_name, tuple(unused_flags(document, given, completed)))
 
 
 def _job_file(file: str | None, flags: RequestFlags) -> str | None:
@@ -103,7 +111,7 @@ def _job_file(file: str | None, flags: RequestFlags) -> str | None:
     return "-"
 
 
-def _unused_flags(document: "Document | None", given: "Flags", completed: "Document") -> list[str]:
+def unused_flags(document: "Document | None", given: "Flags", completed: "Document") -> list[str]:
     """gcloud ignores these where they fit no pool, so they get a warning and not a refusal."""
     from runbell import formats
 

@@ -1,6 +1,7 @@
 """One method for each thing that can be done with a job, a schedule, a queue or a watch."""
 
 import builtins
+import datetime
 import json
 import os
 import time
@@ -128,12 +129,19 @@ class Client:
         """Ask for the job to end. It may still succeed: `wait` tells. `reason` goes into its message."""
         return self._transport.call("POST", f"{job_path(id)}/cancel", body=json.dumps({"reason": reason}))
 
-    def rerun(self, id: str, *, new_id: str | None = None) -> Json:
-        """Start a new job from this one's request."""
-        from runbell.client.submission import fresh_id
+    def get_request(self, id: str) -> Json:
+        """The `request` as it was sent and the latest attempt's `body`, with `***` for each hidden value."""
+        try:
+            return self._transport.call("GET", f"{job_path(id)}/request")
+        except NotFound:
+            self.get(id)
+            raise InvalidRequest(
+                f"{self._transport.url} is too old to show or change a job's request. Upgrade it."
+            ) from None
 
-        body = {"id": fresh_id(self.get(id)["name"]) if new_id is None else new_id}
-        return self._transport.call("POST", f"{job_path(id)}/rerun", body=json.dumps(body))
+    def rerun(self, id: str, *, new_id: str | None = None, changes: Mapping[str, Any] | None = None) -> Json:
+        """Start a new job from this one's request. `changes` is merged into it, and None removes a key."""
+        return self._rerun(self.get(id), new_id, changes)
 
     def update(self, id: str, **changes: Any) -> Json:
         """Merge `warn`, `limits`, `early_stopping` or `notify` into a live job. None clears a value.
@@ -174,12 +182,15 @@ class Client:
         """Go on from the next slot. Missed ones are not run."""
         return self._transport.call("POST", f"{named_path('schedules', name)}/resume")
 
-    def trigger_schedule(self, name: str) -> Json:
-        """Start a run now, and return its job."""
+    def trigger_schedule(self, name: str, *, date: str | datetime.date | None = None) -> Json:
+        """Start a run now, and return its job. `date` is a past day, for its `RUNBELL_DATE`."""
         from runbell.client.submission import fresh_id
 
+        body = {"id": fresh_id(name)}
+        if date is not None:
+            body["date"] = f"{date:%Y-%m-%d}" if isinstance(date, datetime.date) else date
         path = f"{named_path('schedules', name)}/trigger"
-        return self._transport.call("POST", path, body=json.dumps({"id": fresh_id(name)}))
+        return self._transport.call("POST", path, body=_json("date", body))
 
     def delete_schedule(self, name: str) -> None:
         self._transport.delete(named_path("schedules", name))
@@ -247,6 +258,24 @@ class Client:
     def _glance_at_health(self) -> Json:
         """One short try, for a caller that has other things to do."""
         return self._transport.once("GET", "/v1/health", timeout=GLANCE_TIMEOUT)
+
+    def _rerun(
+        self, job: Json, new_id: str | None, changes: Mapping[str, Any] | None, *, with_warnings: bool = False
+    ) -> Json:
+        from runbell.client.submission import fresh_id
+        from runbell.formats import from_value
+
+        if not isinstance(changes, Mapping | None):
+            raise InvalidRequest('changes: not a dict. Write it like {"job": {"machine": "n1-highmem-8"}}.')
+        name = (changes or {}).get("name") or job["name"]
+        body: dict[str, Any] = {"id": fresh_id(str(name)) if new_id is None else new_id}
+        if changes:
+            self.get_request(job["id"])  # A server without this route would not apply them.
+            body["changes"] = changes
+        with _as_invalid_request():
+            text = from_value(body).to_json()
+        headers = {"Runbell-Warnings": "1"} if with_warnings else {}
+        return self._transport.call("POST", f"{job_path(job['id'])}/rerun", body=text, headers=headers)
 
     def _update(self, id: str, changes: Mapping[str, Any], job: "Document | None" = None) -> Json:
         body = _json("update", changes)

@@ -14,6 +14,7 @@ from runbell.core.errors import InvalidInput
 from runbell.core.ids import derived_id
 from runbell.core.job.request import MAX_REQUEST_BYTES, Request
 from runbell.core.staging import ASSUMED
+from runbell.formats.request.forms import forms_of
 from runbell.formats.request.schedule import CheckedSchedule
 
 # Enough for the reader to see that a file is too large in any encoding, without taking in all of it.
@@ -37,6 +38,11 @@ class Submission:
                 f"{self.document.source or 'request'}: this is a schedule, not a job. "
                 "Save it with `runbell schedule apply` or `Client.apply_schedule`."
             )
+        if is_queue(self.document):
+            raise InvalidInput(
+                f"{self.document.source or 'request'}: this is a queue, not a job. "
+                "Save it with `runbell queue apply` or `Client.apply_queue`."
+            )
         return formats.read_request(self.document, _context(staging_bucket, self.default_name))
 
     def id(self) -> str:
@@ -51,6 +57,12 @@ class Submission:
 def is_schedule(document: formats.Document) -> bool:
     value = document.to_value()
     return isinstance(value, dict) and ("cron" in value or "request" in value)
+
+
+def is_queue(document: formats.Document) -> bool:
+    value = document.to_value()
+    keys = set(value) if isinstance(value, dict) else set()
+    return bool(keys & {"match", "capacity", "share"}) and not ("job" in keys or forms_of(document.root))
 
 
 def check_schedule(document: formats.Document, staging_bucket: str | None = ASSUMED) -> CheckedSchedule:

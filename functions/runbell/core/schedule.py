@@ -1,7 +1,8 @@
 """A schedule's record, and the rules for when it fires, skips or is overdue."""
 
+import json
 from collections.abc import Iterator, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from itertools import takewhile
 from typing import Literal
 from zoneinfo import ZoneInfo
@@ -9,6 +10,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 
 from runbell.core.duration import format_duration
+from runbell.core.errors import InvalidInput
 from runbell.core.ids import job_id
 from runbell.core.job import event
 from runbell.core.job.record import Job
@@ -35,6 +37,24 @@ class Timetable(Model):
 
     def local(self, instant: Instant) -> datetime:
         return datetime.fromtimestamp(instant, ZoneInfo(self.timezone))
+
+    def slot_on(self, day: str, now: Instant) -> Instant:
+        """The first slot of a day in the schedule's zone, or else that day's start. Raises InvalidInput."""
+        today = self.local(now).date()
+        try:
+            given = date.fromisoformat(day)
+        except ValueError:
+            raise InvalidInput(
+                f"date: {json.dumps(day[:64])} is not a date. Write it like {today}."
+            ) from None
+        if not date(1970, 1, 2) <= given <= today:
+            raise InvalidInput(
+                f"date: {given} is out of range. "
+                f"Give a day from 1970 to today, which is {today} in {self.timezone}."
+            )
+        start = datetime(given.year, given.month, given.day, tzinfo=ZoneInfo(self.timezone)).timestamp()
+        first = next(self.slots_after(start - 1), start)
+        return min(first if self.local(first).date() == given else start, now)
 
     def slots_after(self, instant: Instant) -> Iterator[Instant]:
         # In the hour that a clock change repeats, the next local time can lie in the past.

@@ -4,6 +4,7 @@ from runbell.core.duration import parse_duration
 from runbell.formats.context import Context, Flags
 from runbell.formats.document.reading import Document, from_value, load, load_stored, substitute
 from runbell.formats.document.variables import unused_variables
+from runbell.formats.request.changes import change_request, patch_between, shown_request
 from runbell.formats.request.envelope import complete, fingerprint, given_id, given_name, resolve_id, with_id
 from runbell.formats.request.placement import placement_of
 from runbell.formats.request.policy import read_policy_change
@@ -17,6 +18,7 @@ __all__ = [
     "Context",
     "Document",
     "Flags",
+    "change_request",
     "complete",
     "display_name_of",
     "fingerprint",
@@ -26,6 +28,7 @@ __all__ = [
     "load",
     "load_stored",
     "parse_duration",
+    "patch_between",
     "placement_of",
     "read_policy_change",
     "read_queue",
@@ -33,6 +36,7 @@ __all__ = [
     "read_schedule",
     "read_watch",
     "resolve_id",
+    "shown_request",
     "substitute",
     "tensorboard_of",
     "unused_variables",

@@ -9,7 +9,7 @@ from runbell import formats
 from runbell.core.errors import InvalidInput, TooLarge
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.health.report import health
-from runbell.handlers.jobs import controls, listing, watches
+from runbell.handlers.jobs import controls, listing, reruns, watches
 from runbell.handlers.jobs.logs import read_logs
 from runbell.handlers.jobs.metrics import read_metrics
 from runbell.handlers.queues import queues
@@ -18,7 +18,7 @@ from runbell.handlers.schedules import schedules
 from runbell.handlers.services import Services
 from runbell.web.http import read_body, reply
 from runbell.web.identity import caller
-from runbell.web.push import accepted_reply, submit_bare
+from runbell.web.push import WARNINGS_HEADER, accepted_reply, submit_bare
 from runbell.web.selection import read_selection
 
 MAX_PAGE_SIZE = 200
@@ -79,7 +79,13 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.post("/jobs/<job_id>/rerun")
     def rerun_job(job_id: str) -> Response:
-        return accepted_reply(services, controls.rerun(services, job_id, _new_id(), by=caller(request)))
+        new_id, changes = _new_id_and("changes", dict, '{"KEY": "VALUE"}')
+        accepted = reruns.rerun(services, job_id, new_id, changes, by=caller(request))
+        return accepted_reply(services, accepted, with_warnings=WARNINGS_HEADER in request.headers)
+
+    @routes.get("/jobs/<job_id>/request")
+    def job_request(job_id: str) -> Response:
+        return reply(reruns.show_request(services, job_id))
 
     @routes.get("/jobs/<job_id>/logs")
     def job_logs(job_id: str) -> Response:
@@ -112,7 +118,8 @@ def _schedule_routes(routes: Blueprint, services: Services) -> None:
 
     @routes.post("/schedules/<name>/trigger")
     def trigger_schedule(name: str) -> Response:
-        return accepted_reply(services, schedules.trigger(services, name, _new_id()))
+        new_id, date = _new_id_and("date", str, '"2026-03-01"')
+        return accepted_reply(services, schedules.trigger(services, name, new_id, date and date.to_value()))
 
 
 def _watch_routes(routes: Blueprint, services: Services) -> None:
@@ -175,15 +182,23 @@ def _reason() -> str:
     return ""
 
 
-def _new_id() -> str | None:
+def _new_id_and(key: str, kind: type, example: str) -> tuple[str | None, formats.Document | None]:
+    """The new job's id, and the route's one other key."""
+    body = _body()
     try:
-        content = json.loads(_body().strip() or b"{}")
+        content = json.loads(body.strip() or b"{}")
     except (ValueError, RecursionError):
         content = None
     if (
         not isinstance(content, dict)
-        or content.keys() - {"id"}
+        or content.keys() - {"id", key}
         or not isinstance(content.get("id") or "", str)
     ):
-        raise InvalidInput('The body must be {"id": "NEW-ID"}, or {} to have an id picked.')
-    return content.get("id") or None
+        raise InvalidInput(
+            f'The body must be {{"id": "NEW-ID"}}, or {{}} to have an id picked. It may also have "{key}".'
+        )
+    if not isinstance(content.get(key), kind | None):
+        raise InvalidInput(f"{key}: has the wrong type. Write it like {example}.")
+    # Read again as a document, which keeps a number such as 1.10 as it was typed.
+    other = None if content.get(key) is None else formats.load(body, "request").child(key)
+    return content.get("id") or None, other

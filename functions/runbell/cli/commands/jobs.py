@@ -1,5 +1,6 @@
 """Commands that look at jobs or change them."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -23,21 +24,54 @@ _CLOCK_HELP = "queue, run or silence, such as run=4h. run=none clears it. Repeat
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It goes into the job's message.")]
 
 
-def status(id: JobId, as_json: AsJson = False) -> None:
-    """Show one job: its state, attempts and history."""
+def status(
+    id: JobId,
+    request: Annotated[
+        bool, typer.Option("--request", help="Print its request, as YAML to edit and submit.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show one job: what it ran, and its state, attempts and history."""
     from runbell.cli.display import views
     from runbell.client.following import is_finished
 
     client = runbell.Client()
+    if request:
+        _show_request(client, id, as_json)
+        return
     job = client.get(id)
     if as_json:
         views.print_json(job)
     else:
-        views.show_job(views.Screen(), job)
+        views.show_job(views.Screen(), job, _program(client, job))
     if is_finished(job):
         warn_if_ticks_stopped(client)
     else:
         warn_of_any_problem(client)
+
+
+def _show_request(client: "runbell.Client", id: str, as_json: bool) -> None:
+    from runbell.cli.display import requests, views
+    from runbell.core.masking import MASK
+
+    shown = client.get_request(id)
+    if as_json:
+        views.print_json(shown)
+        return
+    text = requests.as_editable_yaml(shown["request"], client.get(id)["name"])
+    print(text, end="")
+    if MASK in text:
+        note(f"Fill in each {MASK} before you submit this. `runbell rerun` keeps those values by itself.")
+
+
+def _program(client: "runbell.Client", job: Any) -> dict[str, object]:
+    """Left out if the server cannot say, since the job's state matters more."""
+    from runbell.cli.display import requests
+
+    if job.get("kind") != "pipeline" and not job.get("watched"):
+        with suppress(runbell.RunbellError):
+            return requests.program(client.get_request(job["id"]))
+    return {}
 
 
 @takes_selectors

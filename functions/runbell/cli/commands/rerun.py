@@ -1,40 +1,109 @@
 """The command that starts jobs again."""
 
-from typing import Annotated
+from dataclasses import asdict, fields, replace
+from typing import Any
 
 import typer
 
 import runbell
-from runbell.cli.commands.submit import show_started
+from runbell.cli import inputs
+from runbell.cli.commands.submit import show_started, show_warnings
 from runbell.cli.exits import note
-from runbell.cli.options import AsJson
+from runbell.cli.flag_groups import takes_flags
+from runbell.cli.options import AsJson, pairs
+from runbell.cli.request_flags import RequestFlags
 from runbell.cli.selectors import IdOrSelectors, Selectors, Yes, takes_selectors
 from runbell.core.errors import InvalidInput
 
+_SETS_OR_SELECTS = {field.name for field in fields(RequestFlags)} & {
+    field.name for field in fields(Selectors)
+}
+
 
 @takes_selectors
+@takes_flags(RequestFlags)
 def rerun(
-    id: IdOrSelectors = None,
+    ctx: typer.Context,
+    job_id: IdOrSelectors = None,
     *,
-    new_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="The new job's id.")] = None,
+    flags: RequestFlags,
     selectors: Selectors,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Start a new job from an earlier one's request, or one for each selected job."""
+    """Start a new job from an earlier one's request, or one for each selected job.
+
+    With an id, submit's flags and the arguments after -- change the request. With none, --name, --label,
+    --owner and --queue select jobs, which run again as they were.
+    """
+    arguments = inputs.job_arguments(ctx)
+    if job_id is None and not selectors.given and len(arguments) == 1:
+        job_id, arguments = arguments[0], []  # As in `runbell rerun -- ID`.
+    if job_id is None:
+        selectors.require_these_or(an_id=False)
+        _refuse_changes(flags, arguments)
+        _rerun_selected(selectors, yes, as_json)
+        return
+    replace(selectors, **dict.fromkeys(_SETS_OR_SELECTS)).require_these_or(an_id=True)
+    client = runbell.Client()
+    first = client.get(job_id)
+    changes = _changes(client, job_id, flags, arguments)
+    job = client._rerun(first, flags.id, changes, with_warnings=True)
+    warnings = job.pop("warnings", ())
+    show_warnings(warnings if changes else ())
+    show_started(_warning_of_shared_output(first, job), as_json)
+
+
+def _changes(client: "runbell.Client", job_id: str, flags: RequestFlags, arguments: list[str]) -> Any:
+    """The flags are laid over the request as `submit` lays them over a file, and the difference is sent."""
+    from runbell import formats
+
+    if flags.config is not None:
+        raise InvalidInput("--config: a rerun starts from the job's own request. Give the file to `submit`.")
+    if replace(flags, id=None) == RequestFlags() and not arguments:
+        return None
+    given, values = replace(flags.read(arguments), id=None), pairs("--var", flags.var)
+    shown = formats.from_value(client.get_request(job_id)["request"])
+    completed = formats.complete(shown, given)
+    show_warnings(
+        [*formats.unused_variables(completed, values), *inputs.unused_flags(shown, given, completed)]
+    )
+    return formats.patch_between(shown, formats.substitute(completed, values))
+
+
+def _refuse_changes(flags: RequestFlags, arguments: list[str]) -> None:
+    if flags.id is not None:
+        raise InvalidInput("--id names one new job. Leave it out, or give one job's id and no selector.")
+    given = [
+        f"--{name.replace('_', '-')}"
+        for name, value in asdict(flags).items()
+        if value not in (None, []) and name not in _SETS_OR_SELECTS
+    ]
+    if given or arguments:
+        what = given[0] if given else "What follows --"
+        raise InvalidInput(f"{what} changes one job. Leave it out, or give one job's id and no selector.")
+
+
+def _rerun_selected(selectors: Selectors, yes: bool, as_json: bool) -> None:
     from runbell.cli import bulk
 
-    selectors.require_these_or(an_id=id is not None)
     client = runbell.Client()
-    if id is not None:
-        show_started(client.rerun(id, new_id=new_id), as_json)
-        return
-    if new_id is not None:
-        raise InvalidInput("--id names one new job. Leave it out, or give one job's id and no selector.")
     # All are read before any is started, since a new job may match too.
-    jobs = list(selectors.find(client))
+    jobs = {job["id"]: job for job in selectors.find(client)}
     if not jobs:
         note("No job matches.")
     elif not yes:
-        bulk.confirm("rerun", jobs)
-    bulk.act_on_all("rerun", jobs[::-1], client.rerun, as_json)
+        bulk.confirm("rerun", list(jobs.values()))
+    oldest_first = list(jobs.values())[::-1]
+    bulk.act_on_all(
+        "rerun", oldest_first, lambda id: _warning_of_shared_output(jobs[id], client.rerun(id)), as_json
+    )
+
+
+def _warning_of_shared_output(first: Any, job: Any) -> Any:
+    if job.get("output") and job["output"].rstrip("/") == (first.get("output") or "").rstrip("/"):
+        note(
+            f"warning: {job['id']} writes to {job['output']}, as {first['id']} did, so it may resume from "
+            "or overwrite those files. --output gives a rerun its own directory"
+        )
+    return job

@@ -73,10 +73,16 @@ def resume(name: Name, as_json: AsJson = False) -> None:
     _show(client, client.resume_schedule(name), as_json)
 
 
-def trigger(name: Name, as_json: AsJson = False) -> None:
+def trigger(
+    name: Name,
+    date: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM-DD", help="Run a past day again, with its RUNBELL_DATE.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
     """Start a run now."""
     client = runbell.Client()
-    show_started(client.trigger_schedule(name), as_json)
+    show_started(client.trigger_schedule(name, date=date), as_json)
     warn_if_ticks_stopped(client)
 
 

@@ -31,15 +31,18 @@ def validate(
     each: Each = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a job or a schedule, with no server, and show what would be sent."""
+    """Check a job, a schedule or a queue, with no server, and show what would be sent."""
     from runbell.cli.display import views
-    from runbell.client.submission import check_schedule, is_schedule
+    from runbell.client.submission import check_schedule, is_queue, is_schedule
 
     bucket = os.environ.get("RUNBELL_STAGING_BUCKET")
     if each:
         _show_valid_sweep(inputs.gather_sweep(ctx, file, flags, each, bucket), as_json)
         return
     submission = inputs.gather(ctx, file, flags)
+    if is_queue(submission.document):
+        _show_valid_queue(submission, as_json)
+        return
     try:
         if is_schedule(submission.document):
             schedule = check_schedule(submission.document, bucket)
@@ -102,6 +105,19 @@ def run(
         sweep = inputs.gather_sweep(ctx, file, flags, each)
         raise typer.Exit(run_sweep(sweep, _sender(sweep.warnings), limit, as_json))
     raise typer.Exit(run_to_end(_checked(inputs.gather(ctx, file, flags)), limit, as_json))
+
+
+def _show_valid_queue(submission: "Submission", as_json: bool) -> None:
+    from runbell.cli.display import views
+    from runbell.client.queue_file import check_queue
+
+    show_warnings(() if as_json else submission.warnings)
+    queue = check_queue(submission.document)
+    if as_json:
+        body = queue.model_dump(mode="json", exclude_none=True)
+        views.print_json({"kind": "queue", "body": body, "warnings": list(submission.warnings)})
+    else:
+        views.Screen().say(("Valid", "bold green"), plain(f": queue {queue.name}."))
 
 
 def _show_valid_sweep(sweep: "Sweep", as_json: bool) -> None:

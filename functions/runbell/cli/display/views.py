@@ -12,6 +12,7 @@ from rich.text import Text
 
 from runbell.cli.display.text import elapsed, local_time, log_lines, number, plain
 from runbell.core.duration import format_duration
+from runbell.core.job.hardware import describe_hardware
 
 Job = dict[str, Any]
 
@@ -147,7 +148,7 @@ def policy(job: Job) -> dict[str, object]:
     }
 
 
-def show_job(screen: Screen, job: Job) -> None:
+def show_job(screen: Screen, job: Job, program: dict[str, object]) -> None:
     show_headline(screen, job)
     screen.say()
     attempts = job.get("attempts") or []
@@ -158,9 +159,12 @@ def show_job(screen: Screen, job: Job) -> None:
             "Kind": job.get("kind"),
             "Owner": job.get("owner"),
             "Submitted by": job.get("submitted_by"),
+            "Rerun of": job.get("rerun_of"),
+            "Image": job.get("image"),
+            **program,
             "Project": job.get("project"),
             "Location": job.get("location"),
-            "Machine": hardware(attempts[-1]) if attempts else None,
+            "Machine": describe_hardware(attempts[-1]) if attempts else None,
             "Queue": job.get("queue"),
             "Priority": job.get("priority") or None,
             "Params": _pairs(job.get("params")),
@@ -179,7 +183,10 @@ def show_job(screen: Screen, job: Job) -> None:
     )
     if len(attempts) > 1:
         screen.say()
-        rows = [(a.get("number"), a.get("location"), hardware(a), state(a), run_time(a)) for a in attempts]
+        rows = [
+            (a.get("number"), a.get("location"), describe_hardware(a), state(a), run_time(a))
+            for a in attempts
+        ]
         screen.block(table(("ATTEMPT", "LOCATION", "MACHINE", "STATE", "RAN"), rows))
     if job.get("history"):
         screen.say()
@@ -188,16 +195,6 @@ def show_job(screen: Screen, job: Job) -> None:
     if job.get("log_tail"):
         screen.say()
         show_log_tail(screen, job)
-
-
-def hardware(attempt: Job) -> str:
-    """The first pool's machine, and the totals wherever they say more than it does."""
-    accelerator, total = attempt.get("accelerator") or "", attempt.get("accelerators")
-    machine = " + ".join(filter(None, (attempt.get("machine"), accelerator)))
-    totals = [f"{attempt['replicas']} replicas"] if (attempt.get("replicas") or 1) > 1 else []
-    if total and (totals or not accelerator.endswith(f":{total}")):
-        totals.append(f"{total} accelerator{'s' if total > 1 else ''} in all")
-    return f"{machine} ({', '.join(totals)})".strip() if totals else machine
 
 
 def _pairs(values: dict[str, Any] | None) -> str:

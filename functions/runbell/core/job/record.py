@@ -188,6 +188,8 @@ class Job(Record):
     owner: Added[str | None] = None
     submitted_by: Added[str | None] = None
     rerun_of: Added[str | None] = None
+    secrets_of: Added[tuple[str | None, ...] | None] = None
+    """In a rerun of someone else's job, whose secrets it carries. None is a caller with no name."""
     params: Added[dict[str, str] | None] = None
     created_at: Instant
 

@@ -33,6 +33,7 @@ FAILURE_CAUSES = (
     "vanished",
     "unknown",
 )
+CAUSES = (*FAILURE_CAUSES, "requested", "external", "plateau", "target")
 RETRIED_BY_DEFAULT = ("stockout", "preempted", "quota", "internal", "queue_timeout")
 
 # Added to each remote job when it is created, so a request must leave room for them.
@@ -114,6 +115,8 @@ class Placement(Model):
     """Where and on what an attempt runs: the few facts of its body that a tick or a reader needs."""
 
     location: str
+    image: Added[str | None] = None
+    """That of the first pool."""
     machine: str | None = None
     accelerator: str | None = None
     """As `NVIDIA_L4:1`, for one replica of the first pool."""

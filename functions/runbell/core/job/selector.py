@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 from typing import TYPE_CHECKING, Any, Self
 
 from runbell.core.duration import parse_duration
@@ -59,6 +59,8 @@ class Selector:
         for place, text in (("cause", cause), ("owner", owner), ("queue", queue)):
             if not isinstance(text, str | None):
                 raise InvalidInput(f"{place}: not text. Give one {place}, as a string.")
+        if cause:
+            _check_cause(cause)
         first, last = _moment("since", since, now), _moment("until", until, now)
         if first and last and first >= last:
             raise InvalidInput(
@@ -130,6 +132,16 @@ def refuse_near_misses(keys: Iterable[str]) -> None:
         meant = next((name for name in NAMES if _is_slip(key[:64].lower(), name)), None)
         if meant and key != meant:
             raise InvalidInput(f"{_quoted(key)} is not a selector. Did you mean {meant}?")
+
+
+def _check_cause(cause: str) -> None:
+    """A misspelt cause would select no job, which looks like good news."""
+    from runbell.core.job.request import CAUSES
+
+    if cause not in CAUSES:
+        close = get_close_matches(cause[:64].lower(), CAUSES, 1, 0.7)
+        way_out = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(CAUSES)}."
+        raise InvalidInput(f"cause: {_quoted(cause)} is not a cause. {way_out}")
 
 
 def _is_slip(word: str, name: str) -> bool:

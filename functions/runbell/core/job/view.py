@@ -23,6 +23,7 @@ def view(job: Job, rules: Rules) -> dict[str, Any]:
         "kind": job.kind,
         "project": job.project,
         "location": job.placement.location,
+        "image": job.placement.image,
         "labels": job.labels,
         "state": job.state,
         "cause": outcome.cause,

@@ -33,13 +33,13 @@ def is_bare(root: Node) -> bool:
 
 
 def given_id(doc: Document) -> str | None:
-    request = _wrapped(doc.root)
+    request = wrapped(doc.root)
     paths = [("job", *form.id_path) for form in forms_of(request.find("job")) if form.id_path]
     return _text_at(doc.root, ("id",)) or _text_at(request, *paths)
 
 
 def given_name(doc: Document) -> str | None:
-    request = _wrapped(doc.root)
+    request = wrapped(doc.root)
     return _text_at(request, ("name",), *(("job", *form.name_path) for form in forms_of(request.find("job"))))
 
 
@@ -63,7 +63,7 @@ def complete(doc: Document | None, flags: Flags) -> Document:
     with refusing(doc.source):
         for text in _texts(astuple(flags)):
             checked_text(text, 0)
-        request = _wrapped(doc.root)
+        request = wrapped(doc.root)
         job = request.find("job") or Entries({})
         if isinstance(job, Entries):
             if flags.for_job:
@@ -87,7 +87,7 @@ def complete(doc: Document | None, flags: Flags) -> Document:
 
 def fingerprint(doc: Document) -> str:
     """Stored with every job and compared with later requests, so this must never change."""
-    request = _canonical(_wrapped(doc.root).put("id", None))
+    request = _canonical(wrapped(doc.root).put("id", None))
     return hashlib.sha256(json.dumps(request, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
@@ -111,7 +111,7 @@ def time_variables(context: Context) -> dict[str, str]:
     return {"RUNBELL_DATE": f"{context.time:%Y-%m-%d}", "RUNBELL_TIME": f"{context.time:%Y%m%d-%H%M%S}"}
 
 
-def _wrapped(root: Node) -> Entries:
+def wrapped(root: Node) -> Entries:
     return root if isinstance(root, Entries) and not is_bare(root) else Entries({"job": root}, root.line)
 
 

@@ -11,6 +11,7 @@ from runbell.formats.document.nodes import Entries, Scalar
 from runbell.formats.document.reading import Document, substitute
 from runbell.formats.names import GLOBAL, MAX_LABELS, read_labels, read_location, read_name, read_project
 from runbell.formats.parsed_job import ParsedJob, Setup
+from runbell.formats.request.changes import warn_of_masked_values
 from runbell.formats.request.description import read_owner, read_params
 from runbell.formats.request.envelope import fingerprint, is_bare, name_of, resolve_id, time_variables
 from runbell.formats.request.forms import read_job
@@ -58,6 +59,7 @@ def read_request(doc: Document, context: Context) -> Request:
         root.needs_format(2)
     _check_fit(given, parsed, policy, variants[0])
     _warn_of_spot(given, retry, variants)
+    warn_of_masked_values(root)
     root.report.raise_problems()
     return Request(
         id=id,

@@ -27,6 +27,7 @@ def placement_of(kind: Kind, location: str, body: Body) -> Placement:
     ]
     return Placement(
         location=location,
+        image=_image(given[0]),
         machine=first.machine,
         accelerator=f"{model}:{each}" if model and each else None,
         accelerators=sum(pool.accelerators for pool in pools),
@@ -45,6 +46,10 @@ def display_name_of(kind: Kind, body: Body) -> str:
 
 def tensorboard_of(body: Body) -> str | None:
     return text(at(body, "jobSpec", "tensorboard"))
+
+
+def _image(pool: Any) -> str | None:
+    return text(at(pool, "containerSpec", "imageUri") or at(pool, "pythonPackageSpec", "executorImageUri"))
 
 
 def _strategy(spec: Any, pool: Any) -> str | None:

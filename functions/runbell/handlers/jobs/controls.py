@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 from runbell import formats
 from runbell.core.errors import Conflict, InvalidInput
-from runbell.core.ids import derived_id
 from runbell.core.job.record import Ending, Job, State
 from runbell.core.job.request import MAX_ATTEMPTS, Policy
 from runbell.core.lifecycle import observations as o
@@ -83,16 +82,3 @@ def _replace(services: Services, entry: Entry, document: formats.Document, by: s
     except Refused as refusal:
         raise InvalidInput(f"job: {mask(str(refusal), stored.secrets)}") from None
     return apply(services, entry, o.PolicyChanged(lambda policy: policy, by, job_replaced=True), packed)[0]
-
-
-def rerun(services: Services, job_id: str, new_id: str | None, *, by: str | None = None) -> submit.Accepted:
-    job = job_records.require(services, job_id).job
-    text = load_request(services, job.id).document
-    if text is None:
-        raise Conflict(f"Job {job.id} was started elsewhere, so Runbell has no request to run again.")
-    unique, now = services.new_token()[:8], datetime.fromtimestamp(services.clock(), UTC)
-    document = formats.with_id(formats.load_stored(text, job.id), new_id or derived_id(job.name, unique))
-    where = submit.context(services, unique, now, job.name)
-    if formats.resolve_id(document, where) == job.id:
-        raise Conflict(f"A rerun is a new job, so it needs an id other than {job.id}.")
-    return submit.submit(services, document, where, by=by, rerun_of=job.id)

@@ -24,6 +24,11 @@ from runbell.handlers.records.stored_request import StoredRequest, format_for
 from runbell.handlers.services import Services
 from runbell.ports import Stale, Unavailable
 
+_REPLAYED = (
+    "id: a job with this id has already ended, so nothing is started and this replays its old result. "
+    "Give a new id, or use `runbell rerun`"
+)
+
 
 class Accepted(NamedTuple):
     job: Job
@@ -57,6 +62,7 @@ def submit(
     by: str | None = None,
     schedule: str | None = None,
     rerun_of: str | None = None,
+    secrets_of: tuple[str | None, ...] | None = None,
 ) -> Accepted:
     """Raises UserError for a bad request, and Unavailable if its record may not be safe yet."""
     # A repeat is answered before any check, since settings may have changed since the first time.
@@ -65,7 +71,7 @@ def submit(
         request = formats.read_request(document, where)
         stored = StoredRequest(request.document, [variant.body for variant in request.variants])
         job = new_job(services, request, schedule, by)
-        job.rerun_of = rerun_of
+        job.rerun_of, job.secrets_of = rerun_of, secrets_of
         check_admissible(job, gate.standing_queues(services))
         if created := create(services, job, stored):
             return Accepted(advance(services, created, Tick()).job, True, request.warnings)
@@ -74,7 +80,7 @@ def submit(
             raise Unavailable(f"The record of job {request.id} expired while it was being submitted.")
     if entry.job.fingerprint != formats.fingerprint(document):
         raise Conflict(f"The id {entry.job.id} belongs to a different request. Give this one a new id.")
-    return Accepted(entry.job, new=False)
+    return Accepted(entry.job, new=False, warnings=[_REPLAYED] if entry.job.terminal else [])
 
 
 def create(services: Services, job: Job, stored: StoredRequest) -> Entry | None:

@@ -76,10 +76,11 @@ def delete(services: Services, name: str) -> None:
     services.store.delete("schedules", name)
 
 
-def trigger(services: Services, name: str, job_id: str | None) -> submit.Accepted:
-    """Runs it now, even if it is paused or another run is under way."""
-    schedule = _load(services, name)[0]
-    return _start(services, schedule, services.clock(), job_id or derived_id(name, services.new_token()[:8]))
+def trigger(services: Services, name: str, job_id: str | None, date: str | None = None) -> submit.Accepted:
+    """Runs it now, even if it is paused or another run is under way. With a `date`, as on that day."""
+    schedule, now = _load(services, name)[0], services.clock()
+    slot = now if date is None else schedule.timetable.slot_on(date, now)
+    return _start(services, schedule, slot, job_id or derived_id(name, services.new_token()[:8]))
 
 
 def has_work(schedule: Schedule, now: Instant) -> bool:
