@@ -139,7 +139,8 @@ def test_changes_are_a_merge_patch_in_either_spelling_and_safe_to_repeat(rig):
     rig.submit(
         job=SHORT | {"service_account": None}, limits={"run": "1h", "queue": "2h"}, retry={"max_attempts": 2}
     )
-    body = '{"id": "two", "changes": {"limits": {"run": null}, "retry": {"maxAttempts": 3}, "job": {"args": [1.10]}}}'
+    body = """{"id": "two", "changes":
+        {"limits": {"run": null}, "retry": {"maxAttempts": 3}, "job": {"args": [1.10]}}}"""
     post = lambda: rig.http.post("/v1/jobs/one/rerun", data=body, content_type="application/json")  # noqa: E731
     assert [post().status_code, post().status_code] == [201, 200]
     assert rig.job("two")["limits"] == {"queue": 7200}

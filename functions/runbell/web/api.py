@@ -119,7 +119,8 @@ def _schedule_routes(routes: Blueprint, services: Services) -> None:
     @routes.post("/schedules/<name>/trigger")
     def trigger_schedule(name: str) -> Response:
         new_id, date = _new_id_and("date", str, '"2026-03-01"')
-        return accepted_reply(services, schedules.trigger(services, name, new_id, date and date.to_value()))
+        day = date.to_value() if date else None
+        return accepted_reply(services, schedules.trigger(services, name, new_id, day))
 
 
 def _watch_routes(routes: Blueprint, services: Services) -> None:

@@ -17,7 +17,7 @@ class _Dumper(yaml.SafeDumper):
     """Runbell reads 1e-4 as a number, so that text needs the quotes that PyYAML would leave out."""
 
 
-_Dumper.add_implicit_resolver(  # type: ignore[no-untyped-call]
+_Dumper.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(f"(?:{NUMBER.pattern})$"), list("-+.0123456789")
 )
 

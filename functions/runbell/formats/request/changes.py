@@ -140,12 +140,11 @@ class _Restoring:
         # One mapping stands for a list of one.
         if isinstance(shown, Entries) and real:
             olds, reals = [shown], [real]
-        return Items(
-            [
-                self.node(item, *((None, None) if at is None else (olds[at], reals[at])), f"{path}[{index}]")
-                for index, (item, at) in enumerate(zip(new.items, _origins(new.items, olds), strict=True))
-            ]
-        )
+        items = []
+        for index, (item, at) in enumerate(zip(new.items, _origins(new.items, olds), strict=True)):
+            old, its_real = (None, None) if at is None else (olds[at], reals[at])
+            items.append(self.node(item, old, its_real, f"{path}[{index}]"))
+        return Items(items)
 
 
 def _origins(items: list[Node], olds: list[Node]) -> Iterator[int | None]:
