@@ -21,6 +21,7 @@ locals {
     RUNBELL_SERVICE_ACCOUNTS = join(",", var.trainer_accounts)
     RUNBELL_STAGING_BUCKET   = var.staging_bucket
     RUNBELL_LOG_VIEWS        = join(",", local.log_view_names)
+    RUNBELL_DASHBOARD_URL    = var.dashboard_url
     RUNBELL_SUBMARINE_URL    = var.submarine_url
     RUNBELL_CALL_TIMEOUT     = "${var.call_timeout_seconds}s"
     RUNBELL_RETENTION        = "${var.retention_days}d"

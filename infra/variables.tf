@@ -118,6 +118,17 @@ variable "notification_channels" {
   default     = []
 }
 
+variable "dashboard_url" {
+  description = "Where people open the dashboard. Alerts link to each job's page there."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.dashboard_url == null || can(regex("^https?://[^\\s@]+$", var.dashboard_url))
+    error_message = "Give an http:// or https:// URL with no password in it."
+  }
+}
+
 variable "submarine_url" {
   description = "The Submarine server."
   type        = string

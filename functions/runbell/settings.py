@@ -25,6 +25,10 @@ from runbell.core.staging import staging_buckets
 
 _CHANNEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _MAX_SEND_TIMEOUT = 15.0
+_MENTION_IDS = {
+    "slack": (r"[UWS][A-Z0-9]{6,20}", "a member's id, such as U024BE7LH, or a group's, such as SAZ94GDB8"),
+    "google_chat": (r"(users/)?[0-9]{1,30}", "a user's number, such as 123456789"),
+}
 
 
 def _seconds(value: Any) -> Any:
@@ -43,6 +47,16 @@ def _buckets(value: str) -> str:
 
 def _base_url(value: Any) -> Any:
     return value.rstrip("/") if isinstance(value, str) else value
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def _label(text: str) -> str:
+    if not re.fullmatch(r"[\w-]{0,63}", text) or text != text.lower():
+        raise ValueError("no job can have this label. Use up to 63 small letters, digits, _ and -")
+    return text
 
 
 def _json(value: Any) -> Any:
@@ -95,6 +109,7 @@ def _signing_key(secret: SecretStr) -> SecretStr:
 Secret = Annotated[
     SecretStr, BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 ]
+_Label = Annotated[str, BeforeValidator(_as_text), AfterValidator(_label)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Project = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.:-]*$")]
 BaseUrl = Annotated[str, BeforeValidator(_base_url), Field(pattern=r"^https?://\S+$")]
@@ -108,6 +123,14 @@ class ChannelSettings(BaseModel):
     secret: Annotated[Secret, AfterValidator(_signing_key)] | None = None
     default: bool = False
     events: tuple[Annotated[str, AfterValidator(_event_name)], ...] = DEFAULT_EVENTS
+    labels: dict[_Label, _Label] = Field(default_factory=dict)
+    mentions: dict[str, Annotated[str, BeforeValidator(_as_text)]] = Field(default_factory=dict)
+    digest: Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=86400)] | None = None
+
+    @property
+    def period(self) -> float:
+        """Of its digests, or 0 if it has none."""
+        return (60.0 if self.kind in _MENTION_IDS else 0.0) if self.digest is None else self.digest
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
@@ -119,6 +142,16 @@ class ChannelSettings(BaseModel):
             raise ValueError("needs a secret. Make one with: echo whsec_$(openssl rand -base64 32)")
         if self.kind != "webhook" and self.secret is not None:
             raise ValueError("only a webhook takes a secret. Leave it out")
+        if self.kind == "webhook" and self.digest:
+            raise ValueError("digest: a webhook always gets each event by itself. Leave it out")
+        if self.mentions and self.kind not in _MENTION_IDS:
+            raise ValueError("mentions: only slack and google_chat take them. Leave them out")
+        for number, chat_id in enumerate(self.mentions.values(), 1):
+            pattern, example = _MENTION_IDS[self.kind]
+            if not re.fullmatch(pattern, chat_id):
+                raise ValueError(
+                    f"mentions: entry {number} is not an id, and a name notifies nobody. Use {example}"
+                )
         return self
 
 
@@ -142,6 +175,7 @@ class Settings(BaseSettings):
     retention: Duration = 90 * 86400.0
     submarine_url: BaseUrl | None = None
     submarine_token: SecretStr | None = None
+    dashboard_url: BaseUrl | None = None
     emulator_url: BaseUrl | None = None
     channels: Annotated[Channels, NoDecode, BeforeValidator(_json)] = Field(default_factory=dict)
     heartbeat_url: Annotated[Secret, AfterValidator(_web_url)] | None = None

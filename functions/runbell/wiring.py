@@ -74,10 +74,13 @@ def build(
         metrics=_lazy(_tensorboard, settings, access),
         experiments=_lazy(_experiments, settings, access),
         channels={name: _lazy(_channel, settings, its, clock) for name, its in settings.channels.items()},
+        send_digests=_send_digests,
         heartbeat=functools.partial(_heartbeat, settings),
         scale_out_at=None if bus else SCALE_OUT_AT,
         clock=clock,
-        rules=Rules(timing, {name: adapter.dialect for name, adapter in adapters.items()}),
+        rules=Rules(
+            timing, {name: adapter.dialect for name, adapter in adapters.items()}, settings.dashboard_url
+        ),
     )
     return services
 
@@ -138,6 +141,13 @@ def _channel(settings: Settings, channel: ChannelSettings, clock: Clock) -> Chan
     from runbell.adapters.channels import open_channel
 
     return open_channel(channel, settings.send_timeout, clock)
+
+
+def _send_digests(services: Services) -> None:
+    if any(channel.period for channel in services.settings.channels.values()):
+        from runbell.handlers.alerts.notify import send_due_digests
+
+        send_due_digests(services)
 
 
 def _heartbeat(settings: Settings) -> None:

@@ -14,7 +14,7 @@ from runbell.core.staging import staging_bucket
 from runbell.emulator.services import logs
 from runbell.emulator.world import enums
 from runbell.formats.vertex.kinds import VERTEX_KINDS
-from runbell.handlers.alerts import notify
+from runbell.handlers.alerts import delivery
 from runbell.handlers.health import status
 from runbell.handlers.tick import poll
 from runbell.local import common
@@ -115,9 +115,9 @@ def test_each_request_that_an_instance_takes_has_a_thread(module):
 def test_an_alert_is_remembered_for_as_long_as_it_can_come_again(module):
     subscriptions = module.named("google_pubsub_subscription")
     alerts, dead = subscriptions["bell-notify-ml-team"], subscriptions["bell-dead-letter"]
-    assert sum(seconds(it["message_retention_duration"]) for it in (alerts, dead)) < notify.REMEMBERED
-    assert alerts["dead_letter_policy"][0]["max_delivery_attempts"] > notify.MAX_UNEXPLAINED_TRIES
-    assert seconds(alerts["retry_policy"][0]["maximum_backoff"]) < notify._TROUBLE_LASTS
+    assert sum(seconds(it["message_retention_duration"]) for it in (alerts, dead)) < delivery.REMEMBERED
+    assert alerts["dead_letter_policy"][0]["max_delivery_attempts"] > delivery.MAX_UNEXPLAINED_TRIES
+    assert seconds(alerts["retry_policy"][0]["maximum_backoff"]) < delivery.TROUBLE_LASTS
 
 
 def test_ticks_come_each_minute_and_old_ones_are_dropped(module):

@@ -12,7 +12,7 @@ import apprise
 import pytest
 
 from runbell.core.errors import NotFound
-from runbell.handlers.alerts import notify
+from runbell.handlers.alerts import delivery, notify
 from runbell.ports import Unavailable
 from tests.support.chat import KINDS, TOKEN, Chat, Mailbox, text_objects
 from tests.support.scripted_server import HANG_UP, Reply
@@ -79,7 +79,7 @@ def test_a_failure_says_what_why_when_and_where(rig, chat, kind):
 def test_success_is_one_line(rig, chat):
     send(rig, event("succeeded"))
     assert [block["type"] for block in chat.posts["slack"][0]["blocks"]] == ["context"]
-    assert chat.posts["apprise"][0]["message"] == "✅ one succeeded in 2m"
+    assert chat.posts["apprise"][0]["message"] == "✅ one succeeded in 2m · one · gs://acme/churn"
     assert "\n" not in chat.posts["google_chat"][0]["text"]
 
 
@@ -159,7 +159,7 @@ def test_an_e_mail_has_a_subject_and_no_markup_from_the_job(rig):
         assert send(rig, event(message=HOSTILE)) == send(rig, event("succeeded", "e2")) == 204
     assert [mail["Subject"] for mail in box.messages] == [
         "❌ one failed after 2m (user code)",
-        "✅ one succeeded in 2m",
+        "✅ one succeeded in 2m · one · gs://acme/churn",
     ]
     body = box.messages[0].get_body().get_content()
     assert "KeyError" in body
@@ -174,7 +174,7 @@ def test_a_refusal_is_final_and_shows_in_health_until_a_good_send(rig, chat, sta
     [problem] = problems(rig)
     assert f"answered {status}" in problem
     assert ("redirects" if status == 301 else "channel_not_found") in problem
-    assert notify.delivery_state(rig.services, "e1", "webhook") in problem
+    assert delivery.delivery_state(rig.services, "e1", "webhook") in problem
     send(rig, event(event_id="e2"), "webhook")
     assert problems(rig) == []
 
@@ -266,9 +266,9 @@ def test_an_unknown_channel_is_refused_at_submission(rig, chat):
 def test_a_test_alert_reaches_only_its_channel_whatever_the_filter(rig, chat):
     rig.configure(channels=chat.channels() | {"slack": chat.channel("slack", default=False, events=[])})
     event_id = notify.send_test(rig.services, "slack")
-    assert notify.delivery_state(rig.services, event_id, "slack") == "pending"
+    assert delivery.delivery_state(rig.services, event_id, "slack") == "pending"
     send(rig, rig.events()[0])
-    assert notify.delivery_state(rig.services, event_id, "slack") == "delivered"
+    assert delivery.delivery_state(rig.services, event_id, "slack") == "delivered"
     assert [kind for kind in KINDS if chat.posts[kind]] == ["slack"]
     with pytest.raises(NotFound):
         notify.send_test(rig.services, "nobody")

@@ -55,7 +55,7 @@ def test_fields_from_a_later_release_survive_in_every_collection(rig):
 def test_a_delivery_keeps_a_later_releases_fields(rig):
     event = {"id": "e", "type": "runbell.job.failed"}
     with Chat() as chat:
-        rig.configure(channels={"team": chat.channel("slack")})
+        rig.configure(channels={"team": chat.channel("slack", digest=0)})
         with rig.broken(rig.store, "put"):
             rig.call("notify", json=event)
         [stored] = rig.store.scan("deliveries")

@@ -23,6 +23,7 @@ for seed in range(first, first + count):
     totals.update(seeds=1, faults=world.faults, jobs=len(world.promises.jobs), remote_jobs=len(remotes))
     totals.update(alerts=sum(channel.posts.total() for channel in world.channels.values()))
     totals.update(f"{job.kind} {job.state}" for job in world.promises.jobs.values())
+    totals.update(digests=sum(len(channel.digests) for channel in world.channels.values()))
     totals.update(experiment_runs=len(world.experiments.runs))
     totals.update(events=len(world.promises.events), late_jobs=sum(remote.late for remote in remotes))
 print(dict(totals), f"in {time.process_time() - started:.0f} s of CPU")

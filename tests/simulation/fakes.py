@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from runbell.core.alerts.routing import DIGEST
 from runbell.core.job.remote import LogLine, Remote, Scope
 from runbell.core.job.request import ExperimentNames
 from runbell.core.job.view import rfc3339
@@ -243,6 +244,7 @@ class FakeBus:
 class FakeChannel:
     def __init__(self, world):
         self.world, self.posts, self.down = world, Counter(), False
+        self.digests = {}
         self.excused = Counter()
         """Sends whose outcome may have been lost, or that outlasted their lease. Only these may repeat."""
 
@@ -251,4 +253,6 @@ class FakeChannel:
         if self.down or (world.stormy and world.chance.random() < 0.1):
             raise TryLater("429")
         self.posts[event["id"]] += 1
+        if event["type"] == DIGEST:
+            assert self.digests.setdefault(event["id"], event) == event, "a digest changed between two sends"
         world.disturb("after send")

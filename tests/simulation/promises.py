@@ -5,6 +5,9 @@ import math
 from collections import Counter, defaultdict
 from datetime import datetime
 
+from runbell.core.alerts.digest import Pace
+from runbell.core.alerts.routing import DEFAULT_EVENTS, groups_of, short_name
+from runbell.core.ids import digest
 from runbell.core.job.record import TERMINAL, Job
 from runbell.core.lifecycle.stage import stage
 from runbell.core.queues.ledger import Queue, use_of
@@ -73,9 +76,11 @@ class Promises:
             return True
         limits, at = job.policy.limits, remote.cancel_asked
         waited = min(at, remote.starts + 200) - job.attempts[remote.attempt - 1].created_at  # Lists lag.
+        # A job that is first seen while it runs has only the backend's stamp to count from.
+        waiting = any(n.state == "queued" and n.time >= remote.created for n in job.journal.history)
         return (
             waited >= (limits.queue or math.inf)
-            or at - remote.starts >= (limits.run or math.inf)
+            or at - (remote.starts if waiting else remote.created) >= (limits.run or math.inf)
             or (self.world.logs.hung(remote.name) and at - remote.starts >= (limits.silence or math.inf))
         )
 
@@ -107,6 +112,8 @@ class Promises:
             assert SECRET.encode() not in message.data, "an event shows a secret"
             if event["id"] not in self.events and event["job"]:
                 self.by_job[event["job"]["id"]].append(event)
+            if event["type"].endswith(".rejected"):
+                del event["time"]  # It is stored nowhere, so a redelivered request is rejected anew.
             first = self.events.setdefault(event["id"], event)
             assert first == event, f"two different events share the id {event['id']}"
 
@@ -120,6 +127,7 @@ class Promises:
             to for to, channel, _ in world.bus.waiting if not (channel and world.channels[channel].down)
         ]
         busy = ["often"] if self.schedule and (self.schedule.pending or self.schedule.outbox) else []
+        busy += self._digests_waiting()
         busy += [
             f"a leak in {name}"
             for name, queue in self.queues.items()
@@ -187,19 +195,32 @@ class Promises:
             )
 
     def _check_alerts(self):
+        alerts = {i: e for i, e in self.events.items() if short_name(e) in DEFAULT_EVENTS}
         for name, channel in self.world.channels.items():
-            for event_id, event in self.events.items():
-                if event["type"].rpartition(".")[2] in {
-                    *TERMINAL,
-                    "retrying",
-                    "warning",
-                    "skipped",
-                    "overdue",
-                }:
-                    assert channel.posts[event_id], f"{name} never got {event_id}"
+            for event_id in self.events:
                 assert channel.posts[event_id] <= 1 + channel.excused[event_id], (
                     f"{name} got {event_id} again"
                 )
+            groups = [group for sent in channel.digests.values() for group in groups_of(sent)]
+            for state in DEFAULT_EVENTS:
+                ids = [i for i, event in alerts.items() if short_name(event) == state]
+                owed = [alerts[i] for i in ids if not channel.posts[i]]
+                counted = sum(group["count"] for group in groups if group["state"] == state)
+                # A job that is retried twice in one period is one job, and a lost outcome may be told again.
+                least = len({event["job"]["id"] if event["job"] else event["id"] for event in owed})
+                most = len(owed) + sum(bool(channel.posts[i] and channel.excused[i]) for i in ids)
+                assert least <= counted <= most, f"{name} counted {counted} {state}, and was owed {len(owed)}"
+
+    def _digests_waiting(self):
+        paces = {
+            name: self.world.store.get("deliveries", f"pace-{digest(name)}") for name in self.world.channels
+        }
+        paces = {
+            name: codec.decode(Pace, row)
+            for name, row in paces.items()
+            if row and not self.world.channels[name].down
+        }
+        return [f"the digest of {name}" for name, pace in paces.items() if pace.waiting or pace.sending]
 
     def _check_attempts(self, job):
         world, retry = self.world, job.policy.retry

@@ -11,6 +11,7 @@ from runbell.core.errors import UserError
 from runbell.core.job.remote import Scope
 from runbell.core.queues.ledger import Queue
 from runbell.core.rules import Timing
+from runbell.handlers.alerts.notify import send_due_digests
 from runbell.handlers.jobs import controls, watches
 from runbell.handlers.queues import queues
 from runbell.handlers.records import codec
@@ -35,7 +36,8 @@ from tests.simulation.promises import Promises
 from tests.support.records import RULES
 
 CHANNELS = {
-    name: {"kind": "slack", "url": "https://chat.example/hook", "default": True} for name in ("good", "bad")
+    name: {"kind": "slack", "url": "https://chat.example/hook", "default": True, "digest": period}
+    for name, period in (("good", "10m"), ("bad", "1m"))
 }
 SETTINGS = Settings(project="acme-ml", channels=CHANNELS)
 HOME, AWAY = "us-central1", "us-east4"
@@ -139,6 +141,7 @@ class World:
             rules=RULES,
             new_token=self._mint,
             heartbeat=lambda: setattr(self, "beat_at", self.now),
+            send_digests=send_due_digests,
             threads=False,
             summary_from=self.summary_from,
             scale_out_at=self.scale_out_at,

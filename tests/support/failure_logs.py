@@ -1,7 +1,7 @@
 """Writing the log of a failed job, and asking what Runbell makes of it."""
 
-from runbell.core.alerts.alert import MAX_LOG_LINES
 from runbell.core.diagnosis.endings import diagnose
+from runbell.core.diagnosis.excerpts import MAX_LOG_LINES
 from runbell.core.job.remote import LogLine, Remote
 from runbell.core.lifecycle.observations import Evidence
 from tests.support.records import NAME, RULES, running

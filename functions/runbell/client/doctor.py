@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from runbell.client.errors import Denied, NotFound, RunbellError, Transient
-from runbell.client.transport import Json, Transport
+from runbell.client.transport import Json, Transport, job_path
 from runbell.core.duration import format_duration
 from runbell.core.problems import LATE_AFTER, WAYS_OUT
 
@@ -84,6 +84,25 @@ def _channels(channels: list[dict[str, Any]]) -> Check:
         fix = 'Give one "default": true, or rejections and jobs with no `notify` reach nobody.'
         return Check("Channels", "warning", names, fix)
     return Check("Channels", "ok", names)
+
+
+def routes_of(transport: Transport, job_id: str) -> Iterator[Check]:
+    name = f"Alerts of {job_id}"
+    try:
+        found = transport.call("GET", job_path(job_id).replace("/v1/", "/private/") + "/channels")
+    except RunbellError as error:
+        yield Check(name, "failed", str(error))
+        return
+    for channel, events in found["channels"].items():
+        yield Check(name, "ok", f"{channel} gets {', '.join(events)}.")
+    if not found["channels"]:
+        by_request = found["notify"] is not None
+        fix = (
+            "Its request chose that, with `notify`."
+            if by_request
+            else 'Give a channel its `labels`, or "default": true.'
+        )
+        yield Check(name, "warning", "They reach no channel.", fix)
 
 
 def _test_alert(transport: Transport, channel: str, timeout: float) -> Check:

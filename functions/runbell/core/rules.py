@@ -28,6 +28,7 @@ class Rules(NamedTuple):
     timing: Timing
     dialects: Mapping[str, Dialect]
     """By backend."""
+    dashboard_url: str | None = None
 
     def dialect(self, job: Job) -> Dialect:
         return self.dialects[job.traits.backend]

@@ -1,6 +1,7 @@
 """Making a job's text safe and short enough to store and show."""
 
 import re
+from collections.abc import Callable
 
 _ESCAPES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]{0,256}(?:\x07|\x1b\\)")
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -25,3 +26,12 @@ def shorten(text: str, limit: int) -> str:
 
 def one_line(text: str, limit: int = 400) -> str:
     return shorten(printable(" ".join(text.split())), limit)
+
+
+def longest(limit: int, fits: Callable[[int], bool]) -> int:
+    """The greatest length up to the limit that fits, by bisection, or else a very short one."""
+    low, high = 10, limit
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle - 1)
+    return low

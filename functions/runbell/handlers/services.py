@@ -77,7 +77,9 @@ class Services:
     """With more open jobs than this, scopes are handed to other instances. None if there are no others."""
     summary_from: int = 12
     """A scope with fewer open jobs is read whole, which costs less than keeping its summary."""
-    queue_locks: dict[str, threading.Lock] = field(default_factory=dict)
+    locks: dict[str, threading.Lock] = field(default_factory=dict)
+    send_digests: Callable[["Services"], None] = field(default=lambda services: None)
+    """Called by each tick, which otherwise knows nothing of alerts."""
     hints: Allowance = field(default_factory=Allowance)
     busy: dict[str, object] = field(default_factory=dict)
     """The scopes that this process is working on."""

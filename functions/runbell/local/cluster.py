@@ -105,16 +105,18 @@ class Cluster:
 
     def _start_functions(self, stack: ExitStack, env: Mapping[str, str]) -> None:
         ports = {"api": self._port} | {subscription.target: 0 for subscription in self._subscriptions}
+        shared = dict(env)
         for target, port in ports.items():
             # -P keeps the user's own files, in the current folder, off the import path.
             command = [sys.executable, "-P", "-m", "functions_framework", f"--target={target}"]
             child = Child(
-                f"The {target} function", [*command, f"--source={_source()}"], port, env, quiet=False
+                f"The {target} function", [*command, f"--source={_source()}"], port, shared, quiet=False
             )
             stack.callback(child.kill)
-            child.start()
             self._functions[target] = child
             self.urls[target] = f"http://{child.address}"
+            shared.setdefault("RUNBELL_DASHBOARD_URL", self.url)
+            child.start()
         for child in self._functions.values():
             child.wait_until_listening()
 

@@ -15,7 +15,7 @@ from runbell.emulator import Emulator
 from runbell.handlers.tick import poll
 from runbell.local import common
 from runbell.local.http import serving
-from runbell.local.processes import listen
+from runbell.local.processes import HOST, listen
 from runbell.settings import Settings, load_settings
 from runbell.web import push
 
@@ -52,6 +52,8 @@ class Embedded:
             db = stack.enter_context(closing(Database(self._folder / "runbell.db")))
             self._check_backend(db)
             found = {"deployment": db.deployment}
+            if not os.getenv("RUNBELL_DASHBOARD_URL"):
+                found["dashboard_url"] = f"http://{HOST}:{listener.getsockname()[1]}"
             if not (self._real or self._outside_emulator):
                 self.emulator = stack.enter_context(common.vertex_emulator(self._folder, self._tick))
                 found["emulator_url"] = self.emulator.url

@@ -13,9 +13,9 @@ def open_channel(settings: ChannelSettings, timeout: float, clock: Clock) -> Cha
     url = settings.url.get_secret_value()
     match settings.kind:
         case "slack":
-            return Slack(SecretUrl(url, "Slack", timeout))
+            return Slack(SecretUrl(url, "Slack", timeout), settings.mentions)
         case "google_chat":
-            return GoogleChat(SecretUrl(url, "Google Chat", timeout))
+            return GoogleChat(SecretUrl(url, "Google Chat", timeout), settings.mentions)
         case "webhook":
             assert settings.secret
             return SignedWebhook(

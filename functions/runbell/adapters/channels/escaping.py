@@ -2,10 +2,13 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 from runbell.core.alerts.alert import Alert
+from runbell.core.alerts.routing import mention_keys
 
+_MAX_MENTIONS = 20
 _BREAK = "\u200b"
 _LINK_OR_MENTION = re.compile(
     r"""(?<=@)(?=\S)
@@ -45,6 +48,11 @@ def title(alert: Alert) -> str:
 def summary(alert: Alert) -> list[str]:
     """The message and the facts, as lines."""
     facts = [f"{label}: {escape(value)}" for label, value in alert.facts]
+    for title, example, command in alert.sections:
+        facts += [
+            "",
+            *filter(None, (escape(title), escape(example), command and f"`{escape_in_code(command)}`")),
+        ]
     return [escape(alert.message), *facts] if alert.message else facts
 
 
@@ -57,6 +65,13 @@ def details(alert: Alert) -> list[str]:
 def whole(alert: Alert) -> str:
     """For a service that has refused the formatted alert."""
     return "\n".join([title(alert), *([] if alert.quiet else details(alert))])
+
+
+def mentioned(event: Mapping[str, Any], mentions: Mapping[str, str]) -> list[str]:
+    """The configured ids to notify. They are added after escaping, and are the only way to ping anyone."""
+    return list(dict.fromkeys(mentions[key] for key in mention_keys(event) if key in mentions))[
+        :_MAX_MENTIONS
+    ]
 
 
 def encode(payload: Any) -> bytes:

@@ -15,12 +15,14 @@ _IN_THREAD = {"messageReplyOption": "REPLY_MESSAGE_FALLBACK_TO_NEW_THREAD"}
 
 
 class GoogleChat:
-    def __init__(self, url: SecretUrl) -> None:
-        self._url = url
+    def __init__(self, url: SecretUrl, mentions: Mapping[str, str]) -> None:
+        self._url, self._mentions = url, mentions
 
     def send(self, event: Mapping[str, Any]) -> None:
         alert = describe(event)
         text = _formatted(alert.fitted(lambda form: len(escaping.encode(_formatted(form))) <= _MAX_BYTES))
+        ids = escaping.mentioned(event, self._mentions)
+        text = "\n".join(filter(None, [text, " ".join(f"<users/{i.removeprefix('users/')}>" for i in ids)]))
         try:
             self._url.post(
                 escaping.encode({"text": text, "thread": {"threadKey": _thread(event)}}), query=_IN_THREAD

@@ -10,10 +10,9 @@ from standardwebhooks import Webhook
 
 from runbell.adapters.channels.escaping import encode
 from runbell.adapters.channels.secret_url import SecretUrl
-from runbell.core.alerts.alert import longest
 from runbell.core.alerts.routing import part
 from runbell.core.ids import digest
-from runbell.core.text import shorten
+from runbell.core.text import longest, shorten
 from runbell.ports import Clock
 
 _MAX_BYTES = 20_000

@@ -17,6 +17,9 @@ def doctor(
     test_alert: Annotated[
         list[str] | None, typer.Option(metavar="CHANNEL", help="Send this channel a test alert. Repeatable.")
     ] = None,
+    job: Annotated[
+        str | None, typer.Option(metavar="ID", help="Show which channels this job's events reach.")
+    ] = None,
     timeout: Annotated[
         str | None,
         typer.Option(
@@ -37,8 +40,8 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check the server at RUNBELL_URL, and say how to mend what is wrong."""
-    if live and test_alert:
-        raise InvalidInput("--test-alert checks a deployment, and --live does not. Run them one at a time.")
+    if live and (test_alert or job):
+        raise InvalidInput("--test-alert and --job check a deployment, and --live does not. Run them apart.")
     if not live and (project or location or yes):
         raise InvalidInput("--project, --location and --yes are for the live check. Add --live.")
     usual = "30m" if live else "60s"
@@ -47,19 +50,21 @@ def doctor(
         from runbell.cli.live.command import live_check
 
         raise typer.Exit(live_check(project, location, patience, yes=yes, as_json=as_json))
-    _check_deployment(test_alert, patience, as_json)
+    _check_deployment(test_alert, job, patience, as_json)
 
 
-def _check_deployment(test_alert: list[str] | None, patience: float, as_json: bool) -> None:
+def _check_deployment(test_alert: list[str] | None, job: str | None, patience: float, as_json: bool) -> None:
     from runbell.cli.display import views
-    from runbell.client.doctor import examine, reach
+    from runbell.client.doctor import examine, reach, routes_of
     from runbell.client.transport import Transport
 
     transport, screen = Transport(None, None), views.Screen()
     first, health = reach(transport)
     checks = []
     for check in chain(
-        first, () if health is None else examine(transport, health, test_alert or [], patience)
+        first,
+        () if health is None else examine(transport, health, test_alert or [], patience),
+        routes_of(transport, job) if job and health else (),
     ):
         checks.append(check)
         if not as_json:

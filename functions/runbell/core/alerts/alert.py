@@ -1,18 +1,22 @@
 """What an alert says, for every kind of channel. Only its icon and links are safe to show as they are."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from runbell.core.alerts.routing import CHANNEL_TEST, part, short_name
+from runbell.core.alerts.advice import NEXT_STEP
+from runbell.core.alerts.routing import CHANNEL_TEST, DIGEST, groups_of, part, short_name
+from runbell.core.diagnosis.excerpts import MAX_LOG_LINES
 from runbell.core.duration import format_duration
-from runbell.core.text import one_line, printable, shorten
+from runbell.core.ids import is_id
+from runbell.core.job.hardware import describe_hardware
+from runbell.core.text import longest, one_line, printable, shorten
 
 MAX_TEXT = 1500
 """Characters of the message, and again of the log: about a phone's screen each."""
-MAX_LOG_LINES = 12
 MAX_METRICS = 8
 _USEFUL_TEXT = 150
 
@@ -41,11 +45,21 @@ _VERBS = {
     "skipped": "skipped a run",
     "overdue": "is overdue",
 }
-_LINKS = {"console": "Console", "logs": "Logs", "tensorboard": "TensorBoard"}
-_PLAIN_URL = re.compile(r"https://[\w%.~:/?#=&;+,-]{1,800}", re.ASCII)
+_LINKS = {"dashboard": "Dashboard", "console": "Console", "logs": "Logs", "tensorboard": "TensorBoard"}
+_PLAIN_URL = re.compile(
+    r"(?:https://|http://(?:127\.0\.0\.1|localhost)(?=[:/]))[\w%.~:/?#=&;+,-]{1,800}", re.ASCII
+)
 
 T = TypeVar("T")
 Data = Mapping[str, Any]
+
+
+class Section(NamedTuple):
+    """One group of a digest."""
+
+    title: str
+    example: str
+    command: str
 
 
 @dataclass(frozen=True)
@@ -59,26 +73,30 @@ class Alert:
     """Labels and URLs."""
     quiet: bool = False
     """The headline says it all, on one line."""
+    sections: tuple[Section, ...] = ()
 
     def fitted(self, fits: Callable[["Alert"], bool]) -> "Alert":
         """The most of this alert that fits. The end of the message is the last thing to go."""
+        if self.sections:
+            cuts = (self._first_sections(count) for count in range(len(self.sections), -1, -1))
+            return next((cut for cut in cuts if fits(cut)), self._first_sections(0))
         forms = [replace(self, links=self.links[:count]) for count in range(len(self.links), -1, -1)]
         bare = replace(self, facts=(), log="", links=())
         best = next((form for form in forms if fits(form._cut(_USEFUL_TEXT))), bare)
         return best._cut(longest(MAX_TEXT, lambda length: fits(best._cut(length))))
 
+    def _first_sections(self, count: int) -> "Alert":
+        more = len(self.sections) - count
+        note = (
+            f"{more} more group{'s' * (more > 1)} did not fit. `runbell list` shows their jobs."
+            if more
+            else ""
+        )
+        return replace(self, sections=self.sections[:count], message=note)
+
     def _cut(self, length: int) -> "Alert":
         log = self.log if len(self.log) <= length else f"…{self.log[-length:]}"
         return replace(self, message=shorten(self.message, length), log=log)
-
-
-def longest(limit: int, fits: Callable[[int], bool]) -> int:
-    """The greatest length up to the limit that fits, by bisection, or else a very short one."""
-    low, high = 10, limit
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if fits(middle) else (low, middle - 1)
-    return low
 
 
 def describe(event: Data) -> Alert:
@@ -86,6 +104,8 @@ def describe(event: Data) -> Alert:
     name, job, detail = short_name(event), part(event, "job"), part(event, "detail")
     icon, verb = _ICONS.get(name, "🔔"), _VERBS.get(name, _line(name))
     message = _text(detail.get("message") or job.get("message"))
+    if event["type"] == DIGEST:
+        return _digest(groups_of(event))
     if job:
         return _about_job(icon, name, verb, message, job, detail)
     if event["type"] == CHANNEL_TEST:
@@ -96,6 +116,23 @@ def describe(event: Data) -> Alert:
     if schedule := _line(detail.get("schedule")):
         return Alert(icon, f"Schedule {schedule} {verb}", message)
     return Alert(icon, _line(event["type"]), message)
+
+
+def _digest(groups: list[dict[str, Any]]) -> Alert:
+    totals: Counter[str] = Counter()
+    sections = []
+    for group in groups:
+        state, count, cause = group["state"], group["count"], (group["cause"] or "").replace("_", " ")
+        totals[state] += count
+        title = f"{_ICONS.get(state, '🔔')} {count} × {group['name'] or 'others'} {_VERBS.get(state, state)}"
+        example = ": ".join(filter(None, (group["example"], group["message"])))
+        sections.append(
+            Section(title + (cause and f" ({cause})"), example and f"Such as {example}", group["command"])
+        )
+    headline = "Digest: " + ", ".join(
+        f"{count} {state}{'s' * (state == 'warning' and count > 1)}" for state, count in totals.items()
+    )
+    return Alert(_ICONS.get(groups[0]["state"], "🔔"), headline, sections=tuple(sections))
 
 
 def _about_job(icon: str, name: str, verb: str, message: str, job: Data, detail: Data) -> Alert:
@@ -109,13 +146,18 @@ def _about_job(icon: str, name: str, verb: str, message: str, job: Data, detail:
         if isinstance(url := part(job, "links").get(key), str) and _PLAIN_URL.fullmatch(url)
     )
     if name == "succeeded":
-        parts = [headline + (f" in {took}" if took else ""), _metrics(job, 3)]
+        parts = [
+            headline + (f" in {took}" if took else ""),
+            *(_line(job.get(key), 200) for key in ("id", "output")),
+            _metrics(job, 3),
+        ]
         return Alert(icon, " · ".join(filter(None, parts)), links=links[:1], quiet=True)
     headline += (f" after {took}" if took and name != "warning" else "") + (f" ({cause})" if cause else "")
     facts = _present(
         Job=job.get("id"),
+        Owner=job.get("owner"),
         Attempt=attempt.get("number"),
-        Machine=" + ".join(filter(None, [_line(attempt.get("machine")), _line(attempt.get("accelerator"))])),
+        Machine=describe_hardware(attempt),
         Region=attempt.get("location") or job.get("location"),
         Ran=_between(attempt.get("started_at"), attempt.get("ended_at")),
         Next=_last_note(job) if name == "retrying" else None,
@@ -123,6 +165,11 @@ def _about_job(icon: str, name: str, verb: str, message: str, job: Data, detail:
     )
     if metrics := _metrics(job, MAX_METRICS):
         facts += (("Metrics", metrics),)
+    advice = NEXT_STEP.get(cause.replace(" ", "_")) if name in ("failed", "warning") else None
+    if advice and advice not in message:
+        facts += (("To do", advice),)
+    if name in ("failed", "cancelled") and not job.get("watched") and is_id(job_id := str(job.get("id"))):
+        facts += (("Rerun", f"runbell rerun {job_id}"),)
     log = "\n".join(shorten(_text(line), 400) for line in _list(job.get("log_tail"))[-MAX_LOG_LINES:])
     return Alert(icon, headline, message, facts, log.strip("\n"), links)
 

@@ -6,6 +6,8 @@ from typing import Any, get_args
 from runbell.core.job.record import State
 
 CHANNEL_TEST = "runbell.channel.test"
+DIGEST = "runbell.channel.digest"
+"""Made and sent within Runbell, and never published."""
 _JOBLESS = ("rejected", "skipped", "overdue")
 SHORT_NAMES = (*get_args(State), "warning", "metrics", *_JOBLESS)
 DEFAULT_EVENTS = ("succeeded", "stopped", "cancelled", "failed", "retrying", "warning", *_JOBLESS)
@@ -30,7 +32,29 @@ def addressees(event: Mapping[str, Any]) -> list[str] | None:
     return [str(name) for name in names] if isinstance(names, list) else None
 
 
-def goes_to(event: Mapping[str, Any], channel: str, *, default: bool, events: Collection[str]) -> bool:
+def goes_to(
+    event: Mapping[str, Any],
+    channel: str,
+    *,
+    default: bool,
+    labels: Mapping[str, str],
+    events: Collection[str],
+) -> bool:
     named = addressees(event)
-    addressed = default if named is None else channel in named
+    by_labels = bool(labels) and labels.items() <= part(part(event, "job"), "labels").items()
+    addressed = (default or by_labels) if named is None else channel in named
     return addressed and (event["type"] in (CHANNEL_TEST, *events) or short_name(event) in events)
+
+
+def mention_keys(event: Mapping[str, Any]) -> list[str]:
+    """Whom a channel's `mentions` may name for this event: the job's owner, and its labels as KEY=VALUE."""
+    if event["type"] == DIGEST:
+        return [key for group in groups_of(event) for key in group["mentions"]]
+    if short_name(event) not in ("failed", "warning"):
+        return []
+    job = part(event, "job")
+    return [str(job.get("owner")), *(f"{key}={value}" for key, value in part(job, "labels").items())]
+
+
+def groups_of(digest: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return list(digest["detail"]["groups"])

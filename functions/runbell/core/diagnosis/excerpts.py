@@ -2,11 +2,12 @@
 
 import re
 
-from runbell.core.alerts.alert import MAX_LOG_LINES
 from runbell.core.diagnosis.failures import Failure, Part
 from runbell.core.diagnosis.root import Finding, shortage
 from runbell.core.text import one_line, shorten
 
+MAX_LOG_LINES = 12
+"""How many lines of the tail an alert shows."""
 MAX_LINES = 30
 MAX_CHARACTERS = 4000
 _MAX_LINE = 500

@@ -17,6 +17,8 @@ def rfc3339(instant: Instant | None) -> str | None:
 def view(job: Job, rules: Rules) -> dict[str, Any]:
     policy, outcome, ticket = job.policy, job.outcome, job.queueing.ticket
     links = rules.dialect(job).links(job, job.attempts[-1]) if job.attempts else {}
+    if rules.dashboard_url:
+        links["dashboard"] = f"{rules.dashboard_url}/jobs/{job.id}"
     return {
         "id": job.id,
         "name": job.name,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from runbell.core.alerts.routing import DIGEST
 from runbell.core.job.view import rfc3339
 from runbell.core.problems import Problem
 from runbell.handlers.health import status
@@ -28,6 +29,7 @@ def note_failure(
 
 
 def note_settled(services: Services, event: Mapping[str, Any], channel: str) -> None:
+    """The oldest alert may have been folded since it failed, so any digest settles it."""
     loaded = status.load(services, status.backlog_key(channel))
-    if loaded.status.event_id == event["id"]:
+    if loaded.status.event_id and (loaded.status.event_id == event["id"] or event["type"] == DIGEST):
         services.store.delete("status", loaded.key)

@@ -170,7 +170,11 @@ def _follow(
     services: Services, scope: Scope, remote: Remote, watches: list[Watch], budget: CallBudget | None
 ) -> bool:
     body, created_at = remote.body or {}, remote.created_at or services.clock()
-    defaults = [name for name, channel in services.settings.channels.items() if channel.default]
+    defaults = [
+        name
+        for name, its in services.settings.channels.items()
+        if its.default or (its.labels and its.labels.items() <= dict(remote.labels).items())
+    ]
     name = formats.display_name_of(scope.kind, body)
     job = Job(
         format=KINDS[scope.kind].format,

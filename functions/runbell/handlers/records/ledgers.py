@@ -58,7 +58,7 @@ def create(services: Services, queue: Queue) -> bool:
 def change(services: Services, name: str, edit: Callable[[Ledger], object]) -> tuple[Ledger, Admitted]:
     """Every change also fills the places that are free, so a queue at rest has nobody who could start."""
     # Threads of one process take turns, and so race only with other processes.
-    with services.queue_locks.setdefault(name, threading.Lock()):
+    with services.locks.setdefault(name, threading.Lock()):
         for lost in range(MAX_RACES):
             if lost and services.threads:
                 # With no pause, the same processes collide again and again, and most lose every race.

@@ -58,6 +58,7 @@ def tick(services: Services, *, must_work: bool = False) -> dict[str, int]:
     for queue in ledgers.load_all(services, problems):
         if queue.has_work(now):
             work[f"The queue {queue.settings.name}"] = partial(_reconcile, services, queue.settings.name, now)
+    work["The digests"] = partial(_send_digests, services)
 
     results = services.side_by_side(lambda item: _guarded(services, *item), list(work.items()), MAX_AT_ONCE)
     failures = [result for result in results if isinstance(result, Exception)]
@@ -169,6 +170,11 @@ def _run_schedule(services: Services, schedule: Schedule, problems: list[Problem
             problems.append(Problem("unsent", message))
             return Counter({"errors": 1, pulse.UNPUBLISHED: 1})
         return Counter(errors=1)
+    return Counter()
+
+
+def _send_digests(services: Services) -> Counter[str]:
+    services.send_digests(services)
     return Counter()
 
 
