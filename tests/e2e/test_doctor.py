@@ -68,3 +68,12 @@ def test_stopped_ticks_fail_the_check(tmp_path):
         server.on("GET /private/checkup", {"checks": [], "channels": []})
         found = checks(Command(server.url, tmp_path)("doctor", "--json", code=1))
     assert "Cloud Scheduler" in found["Ticks"]["fix"] and found["Channels"]["status"] == "warning"
+
+
+def test_it_shows_which_channels_a_jobs_events_reach(deployment):
+    runbell, _, _ = deployment
+    runbell("submit", "--id", "loud", "--image", "example/train")
+    runbell("submit", "--id", "quiet", "--image", "example/train", "--notify", "none")
+    assert "team gets succeeded" in runbell("doctor", "--job", "loud").stdout
+    assert "They reach no channel" in runbell("doctor", "--job", "quiet").stdout
+    assert "There is no job" in runbell("doctor", "--job", "absent", code=1).stdout
