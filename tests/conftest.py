@@ -10,5 +10,6 @@ pytest_plugins = [
     "tests.support.command_in_process",
     "tests.support.google",
     "tests.support.rig",
+    "tests.support.sdk",
     "runbell.testing",
 ]

@@ -3,9 +3,43 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from runbell.client import Client, Conflict, Denied, InvalidRequest, NotFound, RunbellError, Unavailable
+    from runbell.client import (
+        Client,
+        Conflict,
+        Denied,
+        Epoch,
+        Health,
+        InvalidRequest,
+        Job,
+        JobFailed,
+        LogLine,
+        NotFound,
+        Point,
+        Queue,
+        RunbellError,
+        Schedule,
+        Unavailable,
+        Watch,
+    )
 
-__all__ = ["Client", "Conflict", "Denied", "InvalidRequest", "NotFound", "RunbellError", "Unavailable"]
+__all__ = [
+    "Client",
+    "Conflict",
+    "Denied",
+    "Epoch",
+    "Health",
+    "InvalidRequest",
+    "Job",
+    "JobFailed",
+    "LogLine",
+    "NotFound",
+    "Point",
+    "Queue",
+    "RunbellError",
+    "Schedule",
+    "Unavailable",
+    "Watch",
+]
 
 
 def __getattr__(name: str) -> object:

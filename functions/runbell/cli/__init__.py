@@ -6,6 +6,7 @@ Each module holds one group of commands and imports what is heavy inside them, s
 import io
 import sys
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -71,7 +72,24 @@ def _app() -> typer.Typer:
     app.add_typer(_group("Start jobs on a calendar.", _SCHEDULE_COMMANDS), name="schedule")
     app.add_typer(_group("Share scarce GPUs: hold jobs until there is room.", _QUEUE_COMMANDS), name="queue")
     app.add_typer(_group("Follow jobs that were started elsewhere.", _WATCH_COMMANDS), name="watch")
+    app.callback()(_before_any_command)
     return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("runbell", version("runbell"))
+        raise typer.Exit
+
+
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _group(about: str, commands: dict[str, Callable[..., None]]) -> typer.Typer:

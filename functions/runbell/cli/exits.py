@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import IntEnum
 from typing import Any, ParamSpec
 
@@ -33,7 +33,7 @@ class Interrupted(BaseException):
         self.exit_code = 128 + number
 
 
-def exit_for(job: dict[str, Any]) -> Exit:
+def exit_for(job: Mapping[str, Any]) -> Exit:
     """For a finished job. An ending that this release does not know is no success."""
     endings = {"succeeded": Exit.OK, "stopped": Exit.OK, "cancelled": Exit.CANCELLED}
     return endings.get(job["state"], Exit.FAILED)

@@ -3,10 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-Job = dict[str, Any]
+Job = Mapping[str, Any]
 
 _LOWER_IS_BETTER = re.compile(r"loss|\berr(ors?)?\b")
 _HIGHER_IS_BETTER = re.compile(

@@ -1,6 +1,6 @@
 """The flags that select jobs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -60,7 +60,7 @@ class Selectors:
             if not all(value.strip() for value in values):
                 raise InvalidInput(f"{flag}: is empty. Give it a value, or leave it out.")
 
-    def find(self, client: "Client") -> Iterator[dict[str, Any]]:
+    def find(self, client: "Client") -> Iterator[Mapping[str, Any]]:
         """Newest first. An empty value selects by nothing."""
         return client.list(
             state=[state for state in self.state or () if state] or None,

@@ -8,20 +8,23 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
+from runbell.client.arguments import JobOrId, as_json, converted, seconds
 from runbell.client.epochs import Epochs
-from runbell.client.errors import InvalidRequest, NotFound, Transient
+from runbell.client.errors import InvalidRequest, JobFailed, NotFound, Transient
 from runbell.client.following import Follower, is_finished
 from runbell.client.listing import selected_jobs
 from runbell.client.transport import Json, Transport, job_path, named_path
 from runbell.client.watches import default_name
+from runbell.core import replies
 from runbell.core.errors import InvalidInput
 from runbell.core.job.selector import Selector, When
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
+    from google.cloud.aiplatform import CustomJob
 
     from runbell.client.submission import Submission
     from runbell.formats import Document
@@ -37,11 +40,11 @@ class Client:
 
     def submit(
         self,
-        request: Mapping[str, Any] | str | os.PathLike[str],
+        request: "Mapping[str, Any] | str | os.PathLike[str] | CustomJob",
         *,
-        variables: Mapping[str, str] | None = None,
-    ) -> Json:
-        """Start the job in a dict or a file. `variables` fill in its `${NAME}`s."""
+        variables: Mapping[str, object] | None = None,
+    ) -> replies.Job:
+        """Start the job in a dict, a file or a `CustomJob`. `variables` fill in its `${NAME}`s."""
         from runbell.client.submission import Submission, read_given
 
         name = Path(request).stem if isinstance(request, str | os.PathLike) else None
@@ -53,21 +56,21 @@ class Client:
                 submission.check()  # The server saw only JSON; this names the file and its lines.
                 raise
 
-    def get(self, id: str) -> Json:
-        return self._transport.call("GET", job_path(id))
+    def get(self, id: JobOrId) -> replies.Job:
+        return self._transport.fetch(replies.Job, "GET", job_path(id))
 
     def list(
         self,
         *,
         state: str | Iterable[str] | None = None,
         name: str | None = None,
-        labels: Mapping[str, str] | None = None,
+        labels: Mapping[str, object] | None = None,
         cause: str | None = None,
         owner: str | None = None,
         queue: str | None = None,
         since: When | None = None,
         until: When | None = None,
-    ) -> Iterator[Json]:
+    ) -> Iterator[replies.Job]:
         """The jobs that match, newest first, fetched as they are needed.
 
         `state` is one or several, and may be "unfinished". `since` and `until` bound the time of creation.
@@ -78,32 +81,41 @@ class Client:
             selector = Selector.parse(
                 time.time(),
                 state=state,
-                name=name,
-                label=[f"{key}={value}" for key, value in (labels or {}).items()],
+                name=converted("name", name),
+                label=[f"{key}={converted('labels', value)}" for key, value in (labels or {}).items()],
                 cause=cause,
                 owner=owner,
                 queue=queue,
-                since=since,
-                until=until,
+                since=since if isinstance(since, datetime.timedelta) else converted("since", since),
+                until=until if isinstance(until, datetime.timedelta) else converted("until", until),
             )
         return selected_jobs(self._transport, selector)
 
-    def wait(self, id: str, *, timeout: float | None = None) -> Json:
-        """The job once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
+    def wait(
+        self, id: JobOrId, *, timeout: float | datetime.timedelta | None = None, check: bool = False
+    ) -> replies.Job:
+        """The job once it has ended, however it did. Raises TimeoutError after `timeout`.
+
+        With `check`, raises JobFailed unless it succeeded or was stopped.
+        """
         follower = self._follow(self.get(id), logs=False)
-        for _ in follower.updates(timeout):
+        for _ in follower.updates(seconds("timeout", timeout)):
             pass
+        if check and follower.job["state"] not in ("succeeded", "stopped"):
+            raise JobFailed(follower.job)
         return follower.job
 
-    def logs(self, id: str, *, follow: bool = False, replica: str | None = None) -> Iterator[Json]:
+    def logs(
+        self, id: JobOrId, *, follow: bool = False, replica: str | None = None
+    ) -> Iterator[replies.LogLine]:
         """The lines so far, or with `follow` until the job ends: `time`, `attempt`, `replica` and `text`."""
         return self._followed_logs(id, replica) if follow else self._logs_so_far(id, replica)
 
-    def metrics(self, id: str) -> Json:
+    def metrics(self, id: JobOrId) -> dict[str, builtins.list[replies.Point]]:
         """The curves so far: for each metric's name, a list of `step` and `value`."""
-        return dict(self._transport.call("GET", f"{job_path(id)}/metrics")["metrics"])
+        return self._transport.fetch(replies.Curves, "GET", f"{job_path(id)}/metrics")["metrics"]
 
-    def epochs(self, id: str, *names: str) -> Iterator[Json]:
+    def epochs(self, id: JobOrId, *names: str) -> Iterator[replies.Epoch]:
         """Each `step` and its `metrics` once, when all of `names` have reached it. Ends with the job."""
         if not all(isinstance(name, str) for name in names):
             raise InvalidRequest('names: not text. Give each by itself: epochs(id, "loss", "val_loss").')
@@ -121,36 +133,42 @@ class Client:
             else:
                 yield from epochs.new(curves, final=final)
 
-    def stop(self, id: str, *, reason: str | None = None) -> Json:
+    def stop(self, id: JobOrId, *, reason: str | None = None) -> replies.Job:
         """Like `cancel`, but the job ends as `stopped`: early on purpose, with a usable result."""
-        return self._transport.call("POST", f"{job_path(id)}/stop", body=json.dumps({"reason": reason}))
+        return self._transport.fetch(
+            replies.Job, "POST", f"{job_path(id)}/stop", body=json.dumps({"reason": reason})
+        )
 
-    def cancel(self, id: str, *, reason: str | None = None) -> Json:
+    def cancel(self, id: JobOrId, *, reason: str | None = None) -> replies.Job:
         """Ask for the job to end. It may still succeed: `wait` tells. `reason` goes into its message."""
-        return self._transport.call("POST", f"{job_path(id)}/cancel", body=json.dumps({"reason": reason}))
+        return self._transport.fetch(
+            replies.Job, "POST", f"{job_path(id)}/cancel", body=json.dumps({"reason": reason})
+        )
 
-    def get_request(self, id: str) -> Json:
+    def get_request(self, id: JobOrId) -> replies.JobRequest:
         """The `request` as it was sent and the latest attempt's `body`, with `***` for each hidden value."""
         try:
-            return self._transport.call("GET", f"{job_path(id)}/request")
+            return self._transport.fetch(replies.JobRequest, "GET", f"{job_path(id)}/request")
         except NotFound:
             self.get(id)
             raise InvalidRequest(
                 f"{self._transport.url} is too old to show or change a job's request. Upgrade it."
             ) from None
 
-    def rerun(self, id: str, *, new_id: str | None = None, changes: Mapping[str, Any] | None = None) -> Json:
+    def rerun(
+        self, id: JobOrId, *, new_id: str | None = None, changes: Mapping[str, Any] | None = None
+    ) -> replies.Job:
         """Start a new job from this one's request. `changes` is merged into it, and None removes a key."""
         return self._rerun(self.get(id), new_id, changes)
 
-    def update(self, id: str, **changes: Any) -> Json:
+    def update(self, id: JobOrId, **changes: Any) -> replies.Job:
         """Merge `warn`, `limits`, `early_stopping` or `notify` into a live job. None clears a value.
 
         `job` replaces the spec of a Submarine job.
         """
         return self._update(id, changes)
 
-    def delete(self, id: str) -> None:
+    def delete(self, id: JobOrId) -> None:
         """Forget a finished job. Its id stays taken."""
         self.get(id)
         # The job was there just now, so a 404 means that a try whose reply was lost has deleted it.
@@ -161,28 +179,28 @@ class Client:
         self,
         schedule: Mapping[str, Any] | str | os.PathLike[str],
         *,
-        variables: Mapping[str, str] | None = None,
-    ) -> Json:
+        variables: Mapping[str, object] | None = None,
+    ) -> replies.Schedule:
         """Save the schedule in a dict or a file, in place of any of the same name."""
         from runbell.client.submission import read_given
 
         with _as_invalid_request():
             return self._put_schedule(read_given(schedule, variables))
 
-    def get_schedule(self, name: str) -> Json:
-        return self._transport.call("GET", named_path("schedules", name))
+    def get_schedule(self, name: str) -> replies.Schedule:
+        return self._transport.fetch(replies.Schedule, "GET", named_path("schedules", name))
 
-    def list_schedules(self) -> builtins.list[Json]:
-        return list(self._transport.call("GET", "/v1/schedules")["schedules"])
+    def list_schedules(self) -> builtins.list[replies.Schedule]:
+        return self._transport.fetch(replies.Schedules, "GET", "/v1/schedules")["schedules"]
 
-    def pause_schedule(self, name: str) -> Json:
-        return self._transport.call("POST", f"{named_path('schedules', name)}/pause")
+    def pause_schedule(self, name: str) -> replies.Schedule:
+        return self._transport.fetch(replies.Schedule, "POST", f"{named_path('schedules', name)}/pause")
 
-    def resume_schedule(self, name: str) -> Json:
+    def resume_schedule(self, name: str) -> replies.Schedule:
         """Go on from the next slot. Missed ones are not run."""
-        return self._transport.call("POST", f"{named_path('schedules', name)}/resume")
+        return self._transport.fetch(replies.Schedule, "POST", f"{named_path('schedules', name)}/resume")
 
-    def trigger_schedule(self, name: str, *, date: str | datetime.date | None = None) -> Json:
+    def trigger_schedule(self, name: str, *, date: str | datetime.date | None = None) -> replies.Job:
         """Start a run now, and return its job. `date` is a past day, for its `RUNBELL_DATE`."""
         from runbell.client.submission import fresh_id
 
@@ -190,31 +208,34 @@ class Client:
         if date is not None:
             body["date"] = f"{date:%Y-%m-%d}" if isinstance(date, datetime.date) else date
         path = f"{named_path('schedules', name)}/trigger"
-        return self._transport.call("POST", path, body=_json("date", body))
+        return self._transport.fetch(replies.Job, "POST", path, body=as_json("date", body))
 
     def delete_schedule(self, name: str) -> None:
         self._transport.delete(named_path("schedules", name))
 
     def apply_queue(
-        self, queue: Mapping[str, Any] | str | os.PathLike[str], *, variables: Mapping[str, str] | None = None
-    ) -> Json:
+        self,
+        queue: Mapping[str, Any] | str | os.PathLike[str],
+        *,
+        variables: Mapping[str, object] | None = None,
+    ) -> replies.Queue:
         """Save the queue in a dict or a file. One of the same name keeps its jobs, under the new settings."""
         from runbell.client.submission import read_given
 
         with _as_invalid_request():
             return self._put_queue(read_given(queue, variables))
 
-    def get_queue(self, name: str) -> Json:
-        return self._transport.call("GET", named_path("queues", name))
+    def get_queue(self, name: str) -> replies.Queue:
+        return self._transport.fetch(replies.Queue, "GET", named_path("queues", name))
 
-    def list_queues(self) -> builtins.list[Json]:
-        return list(self._transport.call("GET", "/v1/queues")["queues"])
+    def list_queues(self) -> builtins.list[replies.Queue]:
+        return self._transport.fetch(replies.Queues, "GET", "/v1/queues")["queues"]
 
-    def pause_queue(self, name: str) -> Json:
-        return self._transport.call("POST", f"{named_path('queues', name)}/pause")
+    def pause_queue(self, name: str) -> replies.Queue:
+        return self._transport.fetch(replies.Queue, "POST", f"{named_path('queues', name)}/pause")
 
-    def resume_queue(self, name: str) -> Json:
-        return self._transport.call("POST", f"{named_path('queues', name)}/resume")
+    def resume_queue(self, name: str) -> replies.Queue:
+        return self._transport.fetch(replies.Queue, "POST", f"{named_path('queues', name)}/resume")
 
     def delete_queue(self, name: str) -> None:
         """Its held jobs go to another queue that matches, or else start."""
@@ -228,10 +249,10 @@ class Client:
         project: str | None = None,
         location: str | None = None,
         kinds: Sequence[str] | None = None,
-        labels: Mapping[str, str] | None = None,
+        labels: Mapping[str, object] | None = None,
         notify: Sequence[str] | None = None,
-        warn: Mapping[str, str | float | None] | None = None,
-    ) -> Json:
+        warn: Mapping[str, str | float | datetime.timedelta | None] | None = None,
+    ) -> replies.Watch:
         """Follow one job that was started elsewhere, or all that match. Replaces a watch of that name."""
         fields = {
             "remote_name": remote_name,
@@ -242,18 +263,18 @@ class Client:
             "notify": notify,
             "warn": warn,
         }
-        watch = {key: value for key, value in fields.items() if value is not None}
-        path = named_path("watches", default_name(watch) if name is None else name)
-        return self._transport.call("PUT", path, body=_json("watch", watch))
+        body = as_json("watch", {key: value for key, value in fields.items() if value is not None})
+        path = named_path("watches", default_name(json.loads(body)) if name is None else name)
+        return self._transport.fetch(replies.Watch, "PUT", path, body=body)
 
-    def list_watches(self) -> builtins.list[Json]:
-        return list(self._transport.call("GET", "/v1/watches")["watches"])
+    def list_watches(self) -> builtins.list[replies.Watch]:
+        return self._transport.fetch(replies.Watches, "GET", "/v1/watches")["watches"]
 
     def delete_watch(self, name: str) -> None:
         self._transport.delete(named_path("watches", name))
 
-    def health(self) -> Json:
-        return self._transport.call("GET", "/v1/health")
+    def health(self) -> replies.Health:
+        return self._transport.fetch(replies.Health, "GET", "/v1/health")
 
     def _glance_at_health(self) -> Json:
         """One short try, for a caller that has other things to do."""
@@ -261,7 +282,7 @@ class Client:
 
     def _rerun(
         self, job: Json, new_id: str | None, changes: Mapping[str, Any] | None, *, with_warnings: bool = False
-    ) -> Json:
+    ) -> replies.Job:
         from runbell.client.submission import fresh_id
         from runbell.formats import from_value
 
@@ -275,37 +296,41 @@ class Client:
         with _as_invalid_request():
             text = from_value(body).to_json()
         headers = {"Runbell-Warnings": "1"} if with_warnings else {}
-        return self._transport.call("POST", f"{job_path(job['id'])}/rerun", body=text, headers=headers)
+        return self._transport.fetch(
+            replies.Job, "POST", f"{job_path(job)}/rerun", body=text, headers=headers
+        )
 
-    def _update(self, id: str, changes: Mapping[str, Any], job: "Document | None" = None) -> Json:
-        body = _json("update", changes)
+    def _update(self, id: JobOrId, changes: Mapping[str, Any], job: "Document | None" = None) -> replies.Job:
+        body = as_json("update", changes)
         if job is not None:
             # Joined as text, since a trip through Python's numbers would turn 1.10 into 1.1.
             body = f'{body[:-1]}{", " if changes else ""}"job": {job.to_json()}}}'
-        return self._transport.call("PATCH", job_path(id), body=body)
+        return self._transport.fetch(replies.Job, "PATCH", job_path(id), body=body)
 
-    def _put_schedule(self, document: "Document") -> Json:
+    def _put_schedule(self, document: "Document") -> replies.Schedule:
         from runbell.client.submission import check_schedule
 
         checked = check_schedule(document)
-        return self._transport.call("PUT", named_path("schedules", checked.name), body=document.to_json())
+        return self._transport.fetch(
+            replies.Schedule, "PUT", named_path("schedules", checked.name), body=document.to_json()
+        )
 
-    def _put_queue(self, document: "Document") -> Json:
+    def _put_queue(self, document: "Document") -> replies.Queue:
         from runbell.client.queue_file import check_queue
 
         path = named_path("queues", check_queue(document).name)
-        return self._transport.call("PUT", path, body=document.to_json())
+        return self._transport.fetch(replies.Queue, "PUT", path, body=document.to_json())
 
-    def _send(self, submission: "Submission", *, with_warnings: bool = False) -> Json:
+    def _send(self, submission: "Submission", *, with_warnings: bool = False) -> replies.Job:
         headers = {"Runbell-Warnings": "1"} if with_warnings else {}
         if submission.default_name:
             headers["Runbell-Default-Name"] = quote(submission.default_name, safe="", errors="replace")
-        return self._transport.call("POST", "/v1/jobs", body=submission.body(), headers=headers)
+        return self._transport.fetch(replies.Job, "POST", "/v1/jobs", body=submission.body(), headers=headers)
 
     def _follow(self, job: Json, *, logs: bool, replica: str | None = None) -> Follower:
-        return Follower(self._transport, job, logs=logs, replica=replica)
+        return Follower(self._transport, cast(replies.Job, job), logs=logs, replica=replica)
 
-    def _logs_so_far(self, id: str, replica: str | None) -> Iterator[Json]:
+    def _logs_so_far(self, id: JobOrId, replica: str | None) -> Iterator[replies.LogLine]:
         query = {"replica": replica}
         while True:
             page = self._transport.call("GET", f"{job_path(id)}/logs", query=query)
@@ -314,7 +339,7 @@ class Client:
                 return
             query["cursor"] = page["cursor"]
 
-    def _followed_logs(self, id: str, replica: str | None) -> Iterator[Json]:
+    def _followed_logs(self, id: JobOrId, replica: str | None) -> Iterator[replies.LogLine]:
         follower = self._follow(self.get(id), logs=True, replica=replica)
         for update in follower.updates():
             if update[0] == "line":
@@ -331,10 +356,3 @@ def _as_invalid_request() -> Iterator[None]:
         yield
     except InvalidInput as error:
         raise InvalidRequest(*error.problems) from None
-
-
-def _json(place: str, value: Mapping[str, Any]) -> str:
-    try:
-        return json.dumps(value, allow_nan=False)
-    except (TypeError, ValueError) as error:
-        raise InvalidRequest(f"{place}: {error}. Give text, finite numbers, lists and dicts.") from None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from runbell.client.transport import Json
+from runbell.core import replies
 
 _PER_BATCH = re.compile(r"batch_.*|evaluation_.*_vs_iterations")
 """Keras counts these in batches."""
@@ -17,7 +18,7 @@ class Epochs:
         self._names = names
         self._given = -math.inf
 
-    def new(self, curves: Json, *, final: bool) -> Iterator[Json]:
+    def new(self, curves: Json, *, final: bool) -> Iterator[replies.Epoch]:
         names = self._names or [name for name in curves if not _PER_BATCH.fullmatch(name)]
         values = {name: {p["step"]: float(p["value"]) for p in curves.get(name, ())} for name in names}
         steps = sorted({step for series in values.values() for step in series})

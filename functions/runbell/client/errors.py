@@ -1,5 +1,7 @@
 """What the client raises. Each message is fit to show a person."""
 
+from runbell.core.replies import Job
+
 
 class RunbellError(Exception):
     """The base of the client's errors."""
@@ -30,6 +32,19 @@ class Denied(RunbellError):
 
 class Unavailable(RunbellError):
     """No Runbell server gave an answer. A write may have taken effect all the same."""
+
+
+class JobFailed(RunbellError):
+    """`wait(check=True)` found that the `job` failed or was cancelled."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)  # Pickling, as between processes, calls this again with the same argument.
+        self.job = job
+
+    def __str__(self) -> str:
+        job = self.job
+        cause = f" ({job['cause']})" if job["cause"] else ""
+        return f"Job {job['id']} ended as {job['state']}{cause}. {job['message'] or ''}".rstrip()
 
 
 class Transient(Unavailable):

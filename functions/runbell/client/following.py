@@ -3,10 +3,11 @@
 import math
 import time
 from collections.abc import Generator, Iterator
-from typing import Literal
+from typing import Literal, cast
 
 from runbell.client.errors import RunbellError, Transient
 from runbell.client.transport import READ_TIMEOUT, Json, Transport, job_path
+from runbell.core import replies
 
 FIRST_POLL, SLOWEST_POLL = 0.2, 2.0
 LOG_INTERVAL = 3.0
@@ -18,7 +19,11 @@ LONGEST_OUTAGE = 120.0
 _FINISHED = ("succeeded", "stopped", "cancelled", "failed")
 _UNFINISHED = ("accepted", "held", "queued", "running", "paused", "cancelling", "retrying")
 
-Update = tuple[Literal["job"], Json] | tuple[Literal["line"], Json] | tuple[Literal["trouble"], RunbellError]
+Update = (
+    tuple[Literal["job"], replies.Job]
+    | tuple[Literal["line"], replies.LogLine]
+    | tuple[Literal["trouble"], RunbellError]
+)
 
 
 def is_finished(job: Json) -> bool:
@@ -30,7 +35,9 @@ def is_finished(job: Json) -> bool:
 class Follower:
     """Keeps its place, so `updates` can be left and called again with no line lost."""
 
-    def __init__(self, transport: Transport, job: Json, *, logs: bool, replica: str | None = None) -> None:
+    def __init__(
+        self, transport: Transport, job: replies.Job, *, logs: bool, replica: str | None = None
+    ) -> None:
         self.job = job
         self.log_interval = LOG_INTERVAL
         self.log_error: RunbellError | None = None
@@ -58,11 +65,13 @@ class Follower:
             yield from self._read_last_logs()
         yield "job", self.job
 
-    def _read_job(self) -> Generator[Update, None, Json]:
+    def _read_job(self) -> Generator[Update, None, replies.Job]:
         last_answer = time.monotonic()
         while True:
             try:
-                return self._transport.once("GET", self._path, timeout=self._within(READ_TIMEOUT))
+                return cast(
+                    replies.Job, self._transport.once("GET", self._path, timeout=self._within(READ_TIMEOUT))
+                )
             except Transient as error:
                 if error.retry_after is not None:
                     last_answer = time.monotonic()

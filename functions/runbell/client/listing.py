@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from runbell.client.transport import Json, Transport
+from runbell.client.transport import Transport
+from runbell.core import replies
 from runbell.core.job.selector import Selector
 
 PAGE_SIZE = 200
 
 
-def selected_jobs(transport: Transport, selector: Selector) -> Iterator[Json]:
+def selected_jobs(transport: Transport, selector: Selector) -> Iterator[replies.Job]:
     """Release 0.1 ignores the filters that it lacks, so each job is checked here too."""
     query = selector.query() | {"page_size": PAGE_SIZE}
     if len(selector.states) > 1 or "held" in selector.states:
@@ -16,7 +17,7 @@ def selected_jobs(transport: Transport, selector: Selector) -> Iterator[Json]:
         query["state"] = ["", *selector.states, ""]
     recent = Selector(since=selector.since)
     while True:
-        page = transport.call("GET", "/v1/jobs", query=query)
+        page = transport.fetch(replies.JobPage, "GET", "/v1/jobs", query=query)
         yield from filter(selector.matches, page["jobs"])
         if not page.get("next_page_token") or not all(map(recent.matches, page["jobs"])):
             return

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from runbell import formats
+from runbell.client.arguments import converted
+from runbell.client.sdk_job import without_sdk_job
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import derived_id
 from runbell.core.job.request import MAX_REQUEST_BYTES, Request
@@ -84,12 +85,16 @@ def _unique() -> str:
     return secrets.token_hex(5)
 
 
-def read_given(
-    given: Mapping[str, Any] | str | os.PathLike[str], variables: Mapping[str, str] | None
-) -> formats.Document:
-    """A dict or a file, with its variables filled in."""
-    document = read_file(Path(given)) if isinstance(given, str | os.PathLike) else formats.from_value(given)
-    return formats.substitute(document, {key: str(value) for key, value in (variables or {}).items()})
+def read_given(given: object, variables: Mapping[str, object] | None) -> formats.Document:
+    """A dict, a file or a job of Google's SDK, with its variables filled in."""
+    document = (
+        read_file(Path(given))
+        if isinstance(given, str | os.PathLike)
+        else formats.from_value(without_sdk_job(given))
+    )
+    return formats.substitute(
+        document, {key: str(converted(key, value)) for key, value in (variables or {}).items()}
+    )
 
 
 def read_file(path: Path) -> formats.Document:

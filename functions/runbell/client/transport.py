@@ -6,11 +6,12 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, cast
 from urllib.parse import urlsplit
 
 import requests
 
+from runbell.client.arguments import JobOrId, id_of
 from runbell.client.errors import (
     Conflict,
     Denied,
@@ -22,7 +23,8 @@ from runbell.client.errors import (
 )
 from runbell.core.ids import is_id, job_id
 
-Json = dict[str, Any]
+Json = Mapping[str, Any]
+Shape = TypeVar("Shape")
 
 DEFAULT_URL = "http://127.0.0.1:8470"
 CONNECT_TIMEOUT = 5.0
@@ -35,9 +37,9 @@ LONGEST_PAUSE = 60.0
 _URL = re.compile(r"https?://([\w-]+(\.[\w-]+)*\.?|\[[0-9a-f:]+\])(:\d{1,5})?(/[\w.~%/-]*)?", re.I | re.A)
 
 
-def job_path(id: str) -> str:
-    """Takes an id as it was submitted or as it was stored. Either way it is safe in a path."""
-    return f"/v1/jobs/{job_id(id)}"
+def job_path(id: JobOrId) -> str:
+    """Takes a job, or an id as it was submitted or as it was stored. Any of them is safe in a path."""
+    return f"/v1/jobs/{job_id(id_of(id))}"
 
 
 def named_path(collection: Literal["schedules", "watches", "queues"], name: str) -> str:
@@ -79,6 +81,10 @@ class Transport:
             except Transient as error:
                 time.sleep(max(pause, error.retry_after or 0))
         return self.once(method, path, **options)
+
+    def fetch(self, shape: type[Shape], method: str, path: str, **options: Any) -> Shape:
+        """Like `call`. Only type checkers use `shape`, since another release's reply may differ from it."""
+        return cast(Shape, self.call(method, path, **options))
 
     def delete(self, path: str) -> None:
         """After a try whose reply was lost, a 404 means that it worked."""

@@ -6,6 +6,7 @@ from contextlib import suppress
 from flask import Blueprint, Response, request
 
 from runbell import formats
+from runbell.core import replies
 from runbell.core.errors import InvalidInput, TooLarge
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.health.report import health
@@ -47,7 +48,9 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
         found, token = listing.list_jobs(
             services, asked.selector, page_token=asked.page_token, page_size=_page_size()
         )
-        return reply({"jobs": queues.views_of(services, found), "next_page_token": asked.next_token(token)})
+        return reply(
+            replies.JobPage(jobs=queues.views_of(services, found), next_page_token=asked.next_token(token))
+        )
 
     @routes.get("/jobs/<job_id>")
     def get_job(job_id: str) -> Response:
@@ -96,7 +99,7 @@ def _job_routes(routes: Blueprint, services: Services) -> None:
 def _schedule_routes(routes: Blueprint, services: Services) -> None:
     @routes.get("/schedules")
     def list_schedules() -> Response:
-        return reply({"schedules": schedules.show_all(services)})
+        return reply(replies.Schedules(schedules=schedules.show_all(services)))
 
     @routes.get("/schedules/<name>")
     def get_schedule(name: str) -> Response:
@@ -126,7 +129,7 @@ def _schedule_routes(routes: Blueprint, services: Services) -> None:
 def _watch_routes(routes: Blueprint, services: Services) -> None:
     @routes.get("/watches")
     def list_watches() -> Response:
-        return reply({"watches": [watches.view(watch) for watch in watches.load_all(services)]})
+        return reply(replies.Watches(watches=[watches.view(watch) for watch in watches.load_all(services)]))
 
     @routes.put("/watches/<name>")
     def save_watch(name: str) -> Response:
@@ -142,7 +145,7 @@ def _watch_routes(routes: Blueprint, services: Services) -> None:
 def _queue_routes(routes: Blueprint, services: Services) -> None:
     @routes.get("/queues")
     def list_queues() -> Response:
-        return reply({"queues": queues.show_all(services)})
+        return reply(replies.Queues(queues=queues.show_all(services)))
 
     @routes.get("/queues/<name>")
     def get_queue(name: str) -> Response:

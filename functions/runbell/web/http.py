@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from flask import Request, Response
 from werkzeug.exceptions import Forbidden, HTTPException
 
+from runbell.core import replies
 from runbell.core.errors import Conflict, InvalidInput, NotFound, TooLarge
 from runbell.handlers.services import report
 from runbell.ports import Throttled, Unavailable
@@ -46,7 +47,12 @@ def describe(error: Exception) -> tuple[int, str]:
 def problem(error: Exception) -> Response:
     """RFC 9457."""
     status, detail = describe(error)
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": detail}
+    body: replies.Problem = {
+        "type": "about:blank",
+        "title": HTTPStatus(status).phrase,
+        "status": status,
+        "detail": detail,
+    }
     if isinstance(error, InvalidInput):
         body["problems"] = list(error.problems)
     response = reply(body, status, "application/problem+json")

@@ -102,8 +102,10 @@ def accepted_reply(services: Services, accepted: "Accepted", *, with_warnings: b
 
     if accepted.job.deleted:
         raise Conflict(f"Job {accepted.job.id} was deleted, and its id stays taken. Use a new id.")
-    warnings = {"warnings": list(accepted.warnings)} if with_warnings else {}
-    return reply(views_of(services, [accepted.job])[0] | warnings, 201 if accepted.new else 200)
+    job = views_of(services, [accepted.job])[0]
+    if with_warnings:
+        job["warnings"] = list(accepted.warnings)
+    return reply(job, 201 if accepted.new else 200)
 
 
 def _submit_pushed(services: Services, pushed: Pushed, by: str | None = None) -> None:

@@ -1,5 +1,6 @@
 """Commands that look at jobs or change them."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -110,7 +111,7 @@ def list_jobs(
     warn_if_ticks_stopped(client)
 
 
-def _ranked(jobs: list[dict[str, Any]], metric: str) -> list[dict[str, Any]]:
+def _ranked(jobs: list[Mapping[str, Any]], metric: str) -> list[Mapping[str, Any]]:
     from runbell.cli import ranking
 
     names = {name for job in jobs for name in ranking.metrics_of(job)}
@@ -174,7 +175,7 @@ def _end(
     bulk.act_on_all(verb, bulk.in_ending_order(jobs), end, as_json)
 
 
-def _show_ending(job: dict[str, Any], as_json: bool) -> None:
+def _show_ending(job: Mapping[str, Any], as_json: bool) -> None:
     from runbell.cli.display import views
     from runbell.client.following import is_finished
 

@@ -1,5 +1,6 @@
 """The command that shows a job's curves."""
 
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
@@ -44,7 +45,7 @@ def metrics(
         note(f"{id} has no metrics. They come from TensorBoard event files in a job's output directory.")
 
 
-def _print_csv(curves: dict[str, list[dict[str, Any]]]) -> None:
+def _print_csv(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:
     print("metric,step,value")
     for name, series in curves.items():
         spreadsheet.print_rows((name, point["step"], point["value"]) for point in series)

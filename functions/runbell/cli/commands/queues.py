@@ -1,5 +1,6 @@
 """`runbell queue`: sharing scarce machines."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -15,7 +16,7 @@ from runbell.cli.options import AsJson, Variables, pairs
 if TYPE_CHECKING:
     from runbell.client import Client
 
-Queue = dict[str, Any]
+Queue = Mapping[str, Any]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The queue's name.")]
 
 

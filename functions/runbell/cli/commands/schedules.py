@@ -1,5 +1,6 @@
 """`runbell schedule`: jobs that start on a calendar."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,7 +18,7 @@ from runbell.core.duration import format_duration
 if TYPE_CHECKING:
     from runbell.client import Client
 
-Schedule = dict[str, Any]
+Schedule = Mapping[str, Any]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The schedule's name.")]
 
 

@@ -1,7 +1,7 @@
 """Commands that check or start a job."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -152,7 +152,7 @@ def _as_yaml(request: "Request") -> str:
     return "\n".join(plain(line) for line in body.rstrip("\n").split("\n"))
 
 
-def _checked(submission: "Submission") -> Callable[["runbell.Client"], dict[str, Any]]:
+def _checked(submission: "Submission") -> Callable[["runbell.Client"], Mapping[str, Any]]:
     """Checks the request now, and returns the call that sends it."""
     # These come first, since a misspelt --var may be why the check refuses the job.
     show_warnings(submission.warnings)
@@ -160,11 +160,11 @@ def _checked(submission: "Submission") -> Callable[["runbell.Client"], dict[str,
     return lambda client: send(client, submission)
 
 
-def _sender(warnings: list[str]) -> Callable[["runbell.Client", "Submission"], dict[str, Any]]:
+def _sender(warnings: list[str]) -> Callable[["runbell.Client", "Submission"], Mapping[str, Any]]:
     """Shows the check's warnings now. The call that it returns shows each of the server's once."""
     show_warnings(shown := list(warnings))
 
-    def send(client: "runbell.Client", submission: "Submission") -> dict[str, Any]:
+    def send(client: "runbell.Client", submission: "Submission") -> Mapping[str, Any]:
         job = client._send(submission, with_warnings=True)
         # Only the server knows its own settings, such as which regions have a bucket.
         theirs = (warning.removeprefix("request:1: ") for warning in job.pop("warnings", ()))
@@ -181,7 +181,7 @@ def show_warnings(warnings: Iterable[str]) -> None:
         note(f"warning: {warning}")
 
 
-def show_started(job: dict[str, Any], as_json: bool) -> None:
+def show_started(job: Mapping[str, Any], as_json: bool) -> None:
     from runbell.cli.display import views
     from runbell.client.following import is_finished
 

@@ -1,7 +1,7 @@
 """Commands that follow a job and never change it."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import typer
@@ -34,7 +34,7 @@ def wait(
         raise typer.Exit(wait_for_end(ids[0], limit, as_json))
     client = runbell.Client()
     found = map(client.get, ids) if ids else reversed(list(selectors.find(client)))
-    jobs = list({job["id"]: job for job in found}.values())
+    jobs: list[Mapping[str, Any]] = list({job["id"]: job for job in found}.values())
     if not jobs:
         # A script would take 0 to mean that its jobs succeeded.
         raise InvalidInput("No job matches, so there is nothing to wait for. `runbell list` shows the jobs.")
@@ -42,7 +42,7 @@ def wait(
 
 
 def _wait_for_all(
-    client: "runbell.Client", jobs: list[dict[str, Any]], timeout: float | None, as_json: bool
+    client: "runbell.Client", jobs: list[Mapping[str, Any]], timeout: float | None, as_json: bool
 ) -> int:
     from runbell.cli.display import many, views
     from runbell.cli.display.health import warn_if_ticks_stopped
@@ -106,7 +106,7 @@ def _print_logs_in_state(state: str, replica: str | None, as_json: bool) -> Exit
     return code
 
 
-def _print_logs(entries: Iterable[dict[str, Any]], as_json: bool) -> bool:
+def _print_logs(entries: Iterable[Mapping[str, Any]], as_json: bool) -> bool:
     """Returns whether there were any."""
     from runbell.cli.display.progress import LogPrinter
 

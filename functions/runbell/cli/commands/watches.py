@@ -1,5 +1,6 @@
 """`runbell watch`: following jobs that were started elsewhere."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
@@ -90,7 +91,7 @@ def delete(name: Annotated[str, typer.Argument(metavar="NAME", help="The watch's
     print(f"Deleted watch {plain(name)}.")
 
 
-def _matches(watch: dict[str, Any]) -> str:
+def _matches(watch: Mapping[str, Any]) -> str:
     if watch.get("remote_name"):
         return str(watch["remote_name"])
     kinds = ", ".join(watch.get("kinds") or ()) or "all"

@@ -1,6 +1,6 @@
 """Metric curves as text: Braille dots where colour tells the curves apart, and ASCII marks elsewhere."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ from rich.text import Text
 from runbell.cli.display.text import number, plain
 from runbell.cli.display.views import Screen
 
-Series = list[dict[str, Any]]
+Series = Sequence[Mapping[str, Any]]
 
 HEIGHT = 9
 NARROWEST, PLAIN_WIDTH, WIDEST = 32, 80, 120
@@ -62,7 +62,7 @@ class _Canvas:
         self._cells[cell] = bits | _DOT_BITS[x % self._across][y % self._down], curve
 
 
-def show_curves(screen: Screen, metrics: dict[str, Series]) -> None:
+def show_curves(screen: Screen, metrics: Mapping[str, Series]) -> None:
     """One chart a metric, which its val_ twin shares."""
     width = max(NARROWEST, min(screen.width, WIDEST)) if screen.file.isatty() else PLAIN_WIDTH
     fine = bool(screen.color_system) and not screen.no_color and screen.encoding.startswith("utf")
@@ -78,7 +78,7 @@ def show_curves(screen: Screen, metrics: dict[str, Series]) -> None:
                 screen.say(line)
 
 
-def _charts(metrics: dict[str, Series]) -> Iterator[list[_Curve]]:
+def _charts(metrics: Mapping[str, Series]) -> Iterator[list[_Curve]]:
     left = {name: series for name, series in metrics.items() if series}
     for name in sorted(left, key=lambda name: (name.removeprefix("val_"), len(name))):
         if name in left:

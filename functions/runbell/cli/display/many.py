@@ -109,7 +109,7 @@ def _find_by_listing(client: Client, jobs: Sequence[Job], state: str | None) -> 
     """Asks by the labels that the jobs share, and never for more pages than there are jobs."""
     shared = set.intersection(*(set((job.get("labels") or {}).items()) for job in jobs))
     wanted, oldest = {job["id"] for job in jobs}, min(job["created_at"] for job in jobs)
-    found = {}
+    found: dict[str, Job] = {}
     for job in islice(client.list(state=state, labels=dict(shared)), len(jobs) * PAGE_SIZE):
         if job["id"] in wanted:
             found[job["id"]] = job
@@ -124,7 +124,7 @@ def _get(client: Client, job: Job) -> Job:
     except NotFound:
         # Only a finished job can be deleted, but how it ended is lost, so it counts as no success.
         message = "It ended and was deleted before its ending was read."
-        return job | {"state": "deleted", "message": message, "ended_at": datetime.now(UTC).isoformat()}
+        return {**job, "state": "deleted", "message": message, "ended_at": datetime.now(UTC).isoformat()}
 
 
 def _say_news(screen: Screen, jobs: Sequence[Job], said: set[object]) -> None:

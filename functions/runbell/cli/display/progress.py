@@ -3,7 +3,7 @@
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -50,7 +50,7 @@ class LogPrinter:
     def __init__(self) -> None:
         self._replicas: set[str] = set()
 
-    def lines(self, entry: dict[str, Any]) -> list[str]:
+    def lines(self, entry: Mapping[str, Any]) -> list[str]:
         replica, attempt = entry.get("replica"), entry.get("attempt") or 1
         if replica and replica != "service":
             self._replicas.add(replica)

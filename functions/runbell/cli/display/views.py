@@ -3,7 +3,7 @@
 import errno
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console, RenderableType
@@ -14,7 +14,7 @@ from runbell.cli.display.text import elapsed, local_time, log_lines, number, pla
 from runbell.core.duration import format_duration
 from runbell.core.job.hardware import describe_hardware
 
-Job = dict[str, Any]
+Job = Mapping[str, Any]
 
 _STYLES = {
     "held": "magenta",

@@ -1,20 +1,26 @@
 """A job as the API, the command line and events show it."""
 
 from datetime import UTC, datetime
-from typing import Any
+from typing import cast, overload
 
+from runbell.core import replies
 from runbell.core.job.record import Attempt, Hold, Job
+from runbell.core.job.request import EarlyStopping
 from runbell.core.model import Instant
 from runbell.core.rules import Rules
 
 
+@overload
+def rfc3339(instant: Instant) -> str: ...
+@overload
+def rfc3339(instant: None) -> None: ...
 def rfc3339(instant: Instant | None) -> str | None:
     if instant is None:
         return None
     return datetime.fromtimestamp(instant, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def view(job: Job, rules: Rules) -> dict[str, Any]:
+def view(job: Job, rules: Rules) -> replies.Job:
     policy, outcome, ticket = job.policy, job.outcome, job.queueing.ticket
     links = rules.dialect(job).links(job, job.attempts[-1]) if job.attempts else {}
     if rules.dashboard_url:
@@ -37,9 +43,13 @@ def view(job: Job, rules: Rules) -> dict[str, Any]:
         "ended_at": rfc3339(job.ended_at),
         "remote_name": job.attempts[-1].remote_name if job.attempts else None,
         "output": job.placement.output,
-        "links": dict.fromkeys(("console", "logs", "tensorboard")) | links,
+        "links": {
+            "console": links.get("console"),
+            "logs": links.get("logs"),
+            "tensorboard": links.get("tensorboard"),
+        },
         "metrics": job.results.metrics,
-        "best_trial": job.results.best_trial,
+        "best_trial": cast(replies.Trial | None, job.results.best_trial),
         "schedule": job.schedule,
         "watched": job.watched,
         "owner": job.owner,
@@ -51,7 +61,7 @@ def view(job: Job, rules: Rules) -> dict[str, Any]:
         "hold": hold_view(ticket.queue, ticket.hold) if ticket and ticket.hold else None,
         "warn": policy.warn.model_dump(exclude_none=True),
         "limits": policy.limits.model_dump(exclude_none=True),
-        "early_stopping": policy.early_stopping and policy.early_stopping.model_dump(),
+        "early_stopping": _stopping(policy.early_stopping) if policy.early_stopping else None,
         "notify": None if policy.notify is None else list(policy.notify),
         "history": [
             {"time": rfc3339(n.time), "state": n.state, "note": n.note, "by": n.by}
@@ -61,9 +71,13 @@ def view(job: Job, rules: Rules) -> dict[str, Any]:
     }
 
 
-def hold_view(queue: str, hold: Hold, position: int | None = None) -> dict[str, Any]:
+def hold_view(queue: str, hold: Hold, position: int | None = None) -> replies.Hold:
     where = f"{_ordinal(position)} in" if position else "Held in"
     return {"reason": hold.reason, "position": position, "message": f"{where} {queue}; {hold.why}"}
+
+
+def _stopping(rule: EarlyStopping) -> replies.EarlyStopping:
+    return {"metric": rule.metric, "goal": rule.goal, "patience": rule.patience, "target": rule.target}
 
 
 def _ordinal(number: int) -> str:
@@ -71,7 +85,7 @@ def _ordinal(number: int) -> str:
     return f"{number}{ending}"
 
 
-def _attempt(job: Job, attempt: Attempt) -> dict[str, Any]:
+def _attempt(job: Job, attempt: Attempt) -> replies.Attempt:
     placement = job.placement_of(attempt.number)
     return {
         "number": attempt.number,

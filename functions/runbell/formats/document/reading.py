@@ -9,6 +9,7 @@ from typing import Any
 
 from runbell.core.errors import InvalidInput, TooLarge
 from runbell.core.job.request import MAX_REQUEST_BYTES
+from runbell.core.values import plain
 from runbell.formats.document.encoding import decode
 from runbell.formats.document.fields import Field, Report, place
 from runbell.formats.document.json_text import NotJson, read_json, starts_like_json, write_json
@@ -43,7 +44,7 @@ class Document:
 
     def to_value(self) -> Any:
         """Dicts, lists, None, and every other scalar as the text that was typed."""
-        return _plain(self.root)
+        return _as_text(self.root)
 
     def child(self, key: str) -> "Document":
         """The part under `key`, keeping its line numbers. Raises InvalidInput if there is none."""
@@ -65,7 +66,7 @@ def load(data: bytes, source: str | None = None) -> Document:
 
 
 def from_value(value: object) -> Document:
-    """A document of Python's JSON types. Raises InvalidInput or TooLarge."""
+    """A document of JSON's types, and those that `plain` converts. Raises InvalidInput or TooLarge."""
     with refusing(None):
         return Document(within_size(_Converter().node(value, "", 1)))
 
@@ -113,11 +114,11 @@ def _parse(text: str) -> Node:
             raise
 
 
-def _plain(node: Node) -> Any:
+def _as_text(node: Node) -> Any:
     if isinstance(node, Entries):
-        return {key: _plain(value) for key, value in node.entries.items()}
+        return {key: _as_text(value) for key, value in node.entries.items()}
     if isinstance(node, Items):
-        return [_plain(item) for item in node.items]
+        return [_as_text(item) for item in node.items]
     return None if is_null(node) else node.text
 
 
@@ -136,6 +137,10 @@ class _SizeLimit:
 class _Converter(_SizeLimit):
     def node(self, value: object, path: str, depth: int) -> Node:
         self.spend(",")
+        try:
+            value = plain(value)
+        except ValueError as error:
+            raise Malformed(0, f"{place(None, 0, path)}{error}") from None
         if isinstance(value, Mapping):
             check_depth(depth, 0)
             return Entries(dict(self.entry(key, item, path, depth) for key, item in value.items()))

@@ -1,8 +1,8 @@
 """The health report, made from the stored statuses."""
 
 from collections.abc import Collection
-from typing import Any
 
+from runbell.core import replies
 from runbell.core.duration import format_duration
 from runbell.core.job.view import rfc3339
 from runbell.core.model import Instant
@@ -19,7 +19,7 @@ from runbell.handlers.records import codec
 from runbell.handlers.services import Services
 
 
-def health(services: Services) -> dict[str, Any]:
+def health(services: Services) -> replies.Health:
     last, problems = findings(services)
     return {
         "status": "degraded" if problems else "ok",

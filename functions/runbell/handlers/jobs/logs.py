@@ -1,8 +1,8 @@
 """A job's logs, attempt after attempt."""
 
 import re
-from typing import Any
 
+from runbell.core import replies
 from runbell.core.cursor import FOREIGN
 from runbell.core.errors import InvalidInput
 from runbell.core.job.view import rfc3339
@@ -13,7 +13,7 @@ from runbell.handlers.services import Services
 from runbell.ports import LogSource
 
 
-def read_logs(services: Services, job_id: str, cursor: str, replica: str | None) -> dict[str, Any]:
+def read_logs(services: Services, job_id: str, cursor: str, replica: str | None) -> replies.LogPage:
     """A cursor is an attempt's number, a dot, and the log service's own cursor."""
     job = job_records.require(services, job_id).job
     parts = re.fullmatch(r"([1-9]\d?)\.(.*)", cursor or "1.")
@@ -31,7 +31,7 @@ def read_logs(services: Services, job_id: str, cursor: str, replica: str | None)
     )
     page = services.logs[job.kind].read(source, inner if attempt.number == number else "", replica)
     secrets = load_request(services, job.id).secrets if page.lines else []
-    lines = [
+    lines: list[replies.LogLine] = [
         {"time": rfc3339(line.time), "attempt": attempt.number, "replica": line.replica, "text": text}
         for line in page.lines
         for text in [mask(line.text, secrets)]

@@ -2,8 +2,9 @@
 
 from collections.abc import Container
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Literal
 
+from runbell.core import replies
 from runbell.core.ids import digest
 from runbell.core.job.record import Attempt, Ending, Job
 from runbell.core.job.request import EarlyStopping
@@ -98,7 +99,7 @@ def _look(
     )
 
 
-def read_metrics(services: Services, job_id: str) -> dict[str, Any]:
+def read_metrics(services: Services, job_id: str) -> replies.Curves:
     job, version = job_records.require(services, job_id)
     try:
         _attend_to_reader(services, job, version)

@@ -1,9 +1,9 @@
 """Showing what a job ran, and running it again with changes."""
 
 from datetime import UTC, datetime
-from typing import Any
 
 from runbell import formats
+from runbell.core import replies
 from runbell.core.errors import Conflict, InvalidInput
 from runbell.core.ids import derived_id
 from runbell.core.job.record import Job
@@ -14,7 +14,7 @@ from runbell.handlers.records.stored_request import StoredRequest, load_request
 from runbell.handlers.services import Services
 
 
-def show_request(services: Services, job_id: str) -> dict[str, Any]:
+def show_request(services: Services, job_id: str) -> replies.JobRequest:
     job = job_records.require(services, job_id).job
     document, stored = _load(services, job, "show")
     secrets, body = stored.secrets, stored.bodies[job.variant(len(job.attempts))]

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
 
 from runbell import formats
+from runbell.core import replies
 from runbell.core.errors import Conflict, InvalidInput, NotFound
 from runbell.core.ids import is_id
 from runbell.core.job.record import Attempt, Job
@@ -32,7 +32,7 @@ FIRST_LOOK = 15.0
 """Seconds that a save spends on picking up running jobs. Ticks pick up the rest."""
 
 
-def save(services: Services, name: str, document: formats.Document) -> tuple[dict[str, Any], bool]:
+def save(services: Services, name: str, document: formats.Document) -> tuple[replies.Watch, bool]:
     """Returns the watch as users see it, and whether it is new. It is saved only if its jobs can be read."""
     now = services.clock()
     watch = formats.read_watch(
@@ -85,9 +85,18 @@ def standing(watches: Iterable[Watch]) -> dict[Scope, list[Watch]]:
     return by_scope
 
 
-def view(watch: Watch) -> dict[str, Any]:
-    shown = {"warn": watch.warn.model_dump(exclude_none=True), "created_at": rfc3339(watch.created_at)}
-    return watch.model_dump(mode="json") | shown
+def view(watch: Watch) -> replies.Watch:
+    return {
+        "name": watch.name,
+        "project": watch.project,
+        "location": watch.location,
+        "kinds": None if watch.kinds is None else list(watch.kinds),
+        "labels": watch.labels,
+        "remote_name": watch.remote_name,
+        "notify": None if watch.notify is None else list(watch.notify),
+        "warn": watch.warn.model_dump(exclude_none=True),
+        "created_at": rfc3339(watch.created_at),
+    }
 
 
 def pick_up(

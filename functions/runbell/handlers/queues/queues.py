@@ -5,9 +5,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
-from typing import Any
 
 from runbell import formats
+from runbell.core import replies
 from runbell.core.errors import NotFound
 from runbell.core.job.record import Job
 from runbell.core.job.view import hold_view
@@ -25,7 +25,7 @@ FIRST_LOOK = 10.0
 """Seconds that a change to a queue spends on the jobs that it frees. Ticks do the rest."""
 
 
-def save(services: Services, name: str, document: formats.Document) -> tuple[dict[str, Any], bool]:
+def save(services: Services, name: str, document: formats.Document) -> tuple[replies.Queue, bool]:
     """Returns the queue as users see it, and whether it is new."""
     now = datetime.fromtimestamp(services.clock(), UTC)
     settings = formats.read_queue(document, submit.context(services, name, now), name)
@@ -44,28 +44,31 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
     return show(services, name), was_deleted
 
 
-def show(services: Services, name: str) -> dict[str, Any]:
+def show(services: Services, name: str) -> replies.Queue:
     """The queue, with the jobs that have its places and the first that wait."""
     ledger = ledgers.load(services, name)[0]
     if ledger.queue.deleted:
         raise ledgers.missing(name)
 
-    def entry(each: Place | Waiter) -> dict[str, Any]:
+    def entry(each: Place | Waiter) -> replies.Place:
         return {"id": each.job_id, "share": each.share or None, "accelerators": each.accelerators}
 
-    waiting = [
-        entry(ledger.waiters[token])
-        | {"priority": ledger.waiters[token].priority, "hold": hold_view(name, ledger.hold(token), position)}
+    waiting: list[replies.Waiter] = [
+        {
+            **entry(ledger.waiters[token]),
+            "priority": ledger.waiters[token].priority,
+            "hold": hold_view(name, ledger.hold(token), position),
+        }
         for token, position in islice(ledger.positions().items(), WAITERS_SHOWN)
     ]
     return view(ledger.queue) | {"places": list(map(entry, ledger.queue.places.values())), "waiting": waiting}
 
 
-def show_all(services: Services) -> list[dict[str, Any]]:
+def show_all(services: Services) -> list[replies.Queue]:
     return [view(queue) for queue in ledgers.load_all(services, []) if not queue.deleted]
 
 
-def set_paused(services: Services, name: str, paused: bool) -> dict[str, Any]:
+def set_paused(services: Services, name: str, paused: bool) -> replies.Queue:
     show(services, name)
     _change(services, name, lambda ledger: setattr(ledger.queue, "paused", paused))
     return show(services, name)
@@ -95,20 +98,20 @@ def _delete_damaged(services: Services, name: str) -> None:
     _change(services, name, lambda ledger: None)
 
 
-def view(queue: Queue) -> dict[str, Any]:
+def view(queue: Queue) -> replies.Queue:
     used, settings = use_of(queue)[0], queue.settings
     return {
         "name": settings.name,
-        "match": settings.match and settings.match.model_dump(exclude_defaults=True),
+        "match": settings.match.model_dump(exclude_defaults=True) if settings.match else None,
         "capacity": settings.capacity.model_dump(exclude_none=True),
-        "share": settings.share and settings.share.model_dump(exclude_none=True),
+        "share": settings.share.model_dump(exclude_none=True) if settings.share else None,
         "paused": queue.paused,
-        "used": used._asdict(),
+        "used": {"accelerators": used.accelerators, "jobs": used.jobs},
         "held": queue.held,
     }
 
 
-def views_of(services: Services, jobs: Sequence[Job]) -> list[dict[str, Any]]:
+def views_of(services: Services, jobs: Sequence[Job]) -> list[replies.Job]:
     """Jobs as the API shows them. A held one says where it stands now, at the cost of reading its queue."""
 
     @cache
@@ -118,7 +121,7 @@ def views_of(services: Services, jobs: Sequence[Job]) -> list[dict[str, Any]]:
             return ledger, ledger.positions()
         return None, {}
 
-    def shown(job: Job) -> dict[str, Any]:
+    def shown(job: Job) -> replies.Job:
         found, ticket = job_view(job, services.rules), job.queueing.ticket
         if ticket and found["hold"]:
             ledger, positions = line(ticket.queue)

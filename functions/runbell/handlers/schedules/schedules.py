@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any
 
 from runbell import formats
+from runbell.core import replies
 from runbell.core import schedule as rules
 from runbell.core.callers import SCHEDULE_PREFIX
 from runbell.core.errors import NotFound, UserError
@@ -25,7 +25,7 @@ from runbell.handlers.services import Services
 from runbell.ports import Stale, Unavailable
 
 
-def save(services: Services, name: str, document: formats.Document) -> tuple[dict[str, Any], bool]:
+def save(services: Services, name: str, document: formats.Document) -> tuple[replies.Schedule, bool]:
     """Returns the schedule as users see it, and whether it is new."""
     now = services.clock()
     checked = formats.read_schedule(
@@ -52,11 +52,11 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[dic
     return view(services, schedule) | {"warnings": checked.warnings}, new
 
 
-def show(services: Services, name: str) -> dict[str, Any]:
+def show(services: Services, name: str) -> replies.Schedule:
     return view(services, _load(services, name)[0])
 
 
-def show_all(services: Services) -> list[dict[str, Any]]:
+def show_all(services: Services) -> list[replies.Schedule]:
     return services.side_by_side(lambda schedule: view(services, schedule), load_all(services), 8)
 
 
@@ -64,7 +64,7 @@ def load_all(services: Services, problems: list[Problem] | None = None) -> list[
     return [schedule for schedule, _ in codec.readable(Schedule, services.store.scan("schedules"), problems)]
 
 
-def set_paused(services: Services, name: str, paused: bool) -> dict[str, Any]:
+def set_paused(services: Services, name: str, paused: bool) -> replies.Schedule:
     return view(
         services, _change(services, name, lambda old: rules.with_pause(old, paused, services.clock()))
     )
@@ -112,16 +112,24 @@ def advance_schedule(services: Services, schedule: Schedule) -> None:
         return  # It was deleted meanwhile.
 
 
-def view(services: Services, schedule: Schedule) -> dict[str, Any]:
+def view(services: Services, schedule: Schedule) -> replies.Schedule:
     runs = _runs(services, schedule.unfinished)
     schedule = rules.with_news(schedule, {job_id: entry and entry.job for job_id, entry in runs.items()})
     table, last, skip, now = schedule.timetable, schedule.last_run, schedule.last_skip, services.clock()
     slots = [] if schedule.paused else islice(table.slots_after(now), 5)
-    return table.model_dump(exclude={"notify"}) | {
+    return {
+        "name": table.name,
+        "cron": table.cron,
+        "timezone": table.timezone,
+        "overlap": table.overlap,
+        "catch_up": table.catch_up,
+        "expect_success_every": table.expect_success_every,
         "paused": schedule.paused,
         "next_runs": [table.local(slot).isoformat() for slot in slots],
-        "last_run": last and {"slot": rfc3339(last.slot), "job_id": last.job_id, "state": last.state},
-        "last_skip": skip and {"time": rfc3339(skip.time), "message": skip.message},
+        "last_run": {"slot": rfc3339(last.slot), "job_id": last.job_id, "state": last.state}
+        if last
+        else None,
+        "last_skip": {"time": rfc3339(skip.time), "message": skip.message} if skip else None,
         "last_success_at": rfc3339(schedule.last_success_at),
         "overdue": schedule.is_late(now),
     }

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,7 @@ from runbell.local.demo import train
 from runbell.local.demo.chat_room import ChatRoom
 from runbell.local.embedded import Embedded
 
-Job = dict[str, Any]
+Job = Mapping[str, Any]
 
 
 class WrongEnding(Exception):

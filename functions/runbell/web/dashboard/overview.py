@@ -1,8 +1,8 @@
 """What the dashboard's first page shows, at a cost that does not grow with the number of jobs."""
 
 from dataclasses import dataclass
-from typing import Any
 
+from runbell.core import replies
 from runbell.core.job.record import Job
 from runbell.core.job.selector import Selector
 from runbell.handlers.health.report import health
@@ -34,9 +34,9 @@ class Overview:
     attention: list[Job]
     jobs: list[Job]
     next_page_token: str | None
-    schedules: list[dict[str, Any]]
+    schedules: list[replies.Schedule]
     schedule_count: int
-    health: dict[str, Any]
+    health: replies.Health
 
 
 def overview(services: Services, filters: Filters) -> Overview:

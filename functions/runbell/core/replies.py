@@ -1,0 +1,244 @@
+"""The shape of each reply. The server's views, the client's results and the OpenAPI document all follow it.
+
+A field's docstring becomes its description there. Pydantic needs this `TypedDict` before Python 3.12.
+"""
+
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+Number = float | str
+"""One that is not finite is `NaN`, `Infinity` or `-Infinity`, since JSON has no such numbers."""
+
+
+class Links(TypedDict):
+    console: str | None
+    logs: str | None
+    tensorboard: str | None
+
+
+class Trial(TypedDict):
+    id: str | None
+    parameters: dict[str, Any]
+    metrics: dict[str, Number]
+
+
+class Hold(TypedDict):
+    reason: str
+    position: int | None
+    message: str
+
+
+class EarlyStopping(TypedDict):
+    metric: str
+    goal: str
+    patience: int | None
+    target: float | None
+
+
+class Note(TypedDict):
+    time: str
+    state: str
+    note: str | None
+    by: str | None
+
+
+class Attempt(TypedDict):
+    number: int
+    location: str
+    machine: str | None
+    accelerator: str | None
+    replicas: int | None
+    accelerators: int
+    strategy: str
+    remote_name: str | None
+    state: str
+    cause: str | None
+    created_at: str
+    started_at: str | None
+    ended_at: str | None
+
+
+class Job(TypedDict):
+    """Times are RFC 3339, and durations are seconds. Later releases may add fields, states and causes."""
+
+    id: str
+    name: str
+    kind: str
+    project: str
+    location: str
+    labels: dict[str, str]
+    state: str
+    cause: str | None
+    message: str | None
+    exit_code: int | None
+    log_tail: list[str]
+    created_at: str
+    started_at: str | None
+    ended_at: str | None
+    remote_name: str | None
+    image: str | None
+    output: str | None
+    links: Links
+    metrics: dict[str, Number]
+    best_trial: Trial | None
+    schedule: str | None
+    watched: bool
+    owner: str | None
+    submitted_by: str | None
+    rerun_of: str | None
+    params: dict[str, str]
+    queue: str | None
+    priority: int
+    hold: Hold | None
+    warn: dict[str, float]
+    limits: dict[str, float]
+    early_stopping: EarlyStopping | None
+    notify: list[str] | None
+    history: list[Note]
+    attempts: list[Attempt]
+    warnings: NotRequired[list[str]]
+    """Only in the reply to a submission that has the header Runbell-Warnings."""
+
+
+class JobRequest(TypedDict):
+    """Each value of `env`, and each secret, is `***`."""
+
+    request: dict[str, Any]
+    """As it was sent."""
+    body: dict[str, Any]
+    """As the latest attempt ran it."""
+
+
+class JobPage(TypedDict):
+    jobs: list[Job]
+    next_page_token: str | None
+
+
+class LogLine(TypedDict):
+    time: str | None
+    attempt: int
+    replica: str
+    text: str
+
+
+class LogPage(TypedDict):
+    lines: list[LogLine]
+    cursor: str
+    more: bool
+
+
+class Point(TypedDict):
+    step: int
+    value: Number
+
+
+class Curves(TypedDict):
+    metrics: dict[str, list[Point]]
+
+
+class Epoch(TypedDict):
+    step: int
+    metrics: dict[str, float]
+
+
+class Run(TypedDict):
+    slot: str
+    job_id: str
+    state: str
+
+
+class Skip(TypedDict):
+    time: str
+    message: str
+
+
+class Schedule(TypedDict):
+    name: str
+    cron: str
+    timezone: str
+    overlap: str
+    catch_up: float
+    expect_success_every: float | None
+    paused: bool
+    next_runs: list[str]
+    last_run: Run | None
+    last_skip: Skip | None
+    last_success_at: str | None
+    overdue: bool
+    warnings: NotRequired[list[str]]
+    """Only when it has just been saved."""
+
+
+class Schedules(TypedDict):
+    schedules: list[Schedule]
+
+
+class Use(TypedDict):
+    accelerators: int
+    jobs: int
+
+
+class Place(TypedDict):
+    id: str
+    share: str | None
+    accelerators: int
+
+
+class Waiter(Place):
+    priority: int
+    hold: Hold
+
+
+class Queue(TypedDict):
+    name: str
+    match: dict[str, Any] | None
+    capacity: dict[str, int]
+    share: dict[str, Any] | None
+    paused: bool
+    used: Use
+    held: int
+    places: NotRequired[list[Place]]
+    """Not in a list of queues."""
+    waiting: NotRequired[list[Waiter]]
+    """The first 20. Not in a list of queues."""
+
+
+class Queues(TypedDict):
+    queues: list[Queue]
+
+
+class Watch(TypedDict):
+    name: str
+    project: str
+    location: str
+    kinds: list[str] | None
+    labels: dict[str, str]
+    remote_name: str | None
+    notify: list[str] | None
+    warn: dict[str, float]
+    created_at: str
+    jobs: NotRequired[list[str]]
+    """The ids of those that it has just picked up. Only when it has just been saved."""
+
+
+class Watches(TypedDict):
+    watches: list[Watch]
+
+
+class Health(TypedDict):
+    status: str
+    last_tick_at: str | None
+    last_tick_age: float | None
+    problems: list[str]
+
+
+class Problem(TypedDict):
+    """An error, as RFC 9457 has it."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+    problems: NotRequired[list[str]]
+    """For refused input: each place, problem and way out."""
