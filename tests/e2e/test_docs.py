@@ -5,7 +5,6 @@ import shlex
 import subprocess
 import sys
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 import typer
@@ -15,22 +14,8 @@ from runbell.core.job.request import FAILURE_CAUSES
 from runbell.settings import Settings
 from scripts.state_diagram import diagram
 from tests.support.command import Command
+from tests.support.pages import PAGES, ROOT, blocks
 from tests.support.serving import Serve
-
-ROOT = Path(__file__).parents[2]
-PAGES = {
-    str(path.relative_to(ROOT)): path.read_text()
-    for glob in ("*.md", "docs/*.md", "examples/*.md")
-    for path in sorted(ROOT.glob(glob))
-}
-
-
-def blocks(language):
-    return [
-        (page, text)
-        for page, whole in PAGES.items()
-        for text in re.findall(rf"(?ms)^```{language}\n(.*?)^```", whole)
-    ]
 
 
 def commands(program):

@@ -42,7 +42,9 @@ def test_a_job_stands_wherever_its_id_does(local_runbell, client):
         assert method(job)["state"] == "succeeded"
     assert "hello" in [line["text"] for line in client.logs(job)]
     assert (client.metrics(job), list(client.epochs(job))) == ({}, [])
-    assert client.rerun(job)["rerun_of"] == job["id"]
+    assert client.get_request(job)["request"]["job"] == JOB
+    again = client.rerun(job, changes={"warn": {"run": timedelta(hours=1)}})
+    assert (again["rerun_of"], again["warn"]) == (job["id"], {"run": 3600})
     client.delete(job)
     with pytest.raises(runbell.NotFound):
         client.get(job)

@@ -18,6 +18,7 @@ from runbell.cli.commands import (
     queues,
     rerun,
     schedules,
+    schema,
     submit,
     wait_and_logs,
     watches,
@@ -42,6 +43,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "update": jobs.update,
     "delete": jobs.delete,
     "doctor": doctor.doctor,
+    "schema": schema.schema,
 }
 _SCHEDULE_COMMANDS: dict[str, Callable[..., None]] = {
     "apply": schedules.apply,

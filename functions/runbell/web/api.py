@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 
-from flask import Blueprint, Response, request
+from flask import Blueprint, Response, current_app, request
 
 from runbell import formats
 from runbell.core import replies
@@ -33,6 +33,12 @@ def api_routes(services: Services) -> Blueprint:
     @routes.get("/health")
     def get_health() -> Response:
         return reply(health(services))
+
+    @routes.get("/openapi.json")
+    def get_openapi() -> Response:
+        from runbell.web import openapi  # Rarely asked for, so no cold start pays for it.
+
+        return reply(openapi.document(current_app.url_map.iter_rules()))
 
     return routes
 

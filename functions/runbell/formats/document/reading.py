@@ -62,13 +62,13 @@ class Document:
 def load(data: bytes, source: str | None = None) -> Document:
     """Parse YAML or JSON, whatever the file is called. Raises InvalidInput or TooLarge."""
     with refusing(source):
-        return Document(within_size(_parse(decode(data))), source)
+        return Document(within_size(_without_schema(_parse(decode(data)))), source)
 
 
 def from_value(value: object) -> Document:
     """A document of JSON's types, and those that `plain` converts. Raises InvalidInput or TooLarge."""
     with refusing(None):
-        return Document(within_size(_Converter().node(value, "", 1)))
+        return Document(within_size(_without_schema(_Converter().node(value, "", 1))))
 
 
 def load_stored(text: str, source: str) -> Document:
@@ -98,6 +98,11 @@ def within_size(node: Node, room: int = 0) -> Node:
     if len(write_json(node).encode()) > MAX_REQUEST_BYTES + room:
         raise TooBig
     return node
+
+
+def _without_schema(root: Node) -> Node:
+    """`$schema` is for editors. Dropped here, it reaches no reader, fingerprint or older server."""
+    return root.put("$schema", None) if isinstance(root, Entries) else root
 
 
 def _parse(text: str) -> Node:

@@ -1,0 +1,59 @@
+"""The Runbell parts of docs/recipes.md, run as they are written."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+import runbell
+from runbell.local.embedded import Embedded
+from tests.support.pages import blocks
+
+
+def recipe(language, mark):
+    [text] = [text for page, text in blocks(language) if page == "docs/recipes.md" and mark in text]
+    return text
+
+
+@pytest.fixture
+def world(local_runbell, monkeypatch):
+    """A Runbell whose clock moves on whenever the client pauses."""
+    monkeypatch.setattr("runbell.client.following.Follower._sleep", lambda *_: local_runbell.advance("2m"))
+    return local_runbell
+
+
+@pytest.mark.runbell(project="acme-ml")
+@pytest.mark.usefixtures("sdk")
+def test_the_sdks_job_runs_to_its_end(world):
+    names = {}
+    exec(recipe("python", "aiplatform.CustomJob("), names)
+    assert (names["done"]["state"], names["done"]["limits"]) == ("succeeded", {"run": 6 * 3600})
+
+
+def test_a_retried_airflow_task_finds_its_job_and_a_failed_job_fails_it(world):
+    names = {}
+    exec(recipe("python", "def train("), names)
+    train, run_id = names["train"], "scheduled__2026-03-01T00:00:00+00:00"
+    assert train(run_id) == train(run_id) == next(world.client.list())["output"]
+    world.script("failed")
+    for _ in range(2):
+        with pytest.raises(runbell.JobFailed):
+            train(run_id.replace("03-01", "03-02"))
+    assert sorted(job["state"] for job in world.client.list()) == ["failed", "succeeded"]
+
+
+def test_a_rerun_workflow_finds_its_job_and_a_failed_job_fails_it(tmp_path):
+    script = yaml.safe_load(recipe("yml", "GITHUB_RUN_ID"))["jobs"]["train"]["steps"][-1]["run"]
+    (tmp_path / "train.yaml").write_text("image: local\ncommand: [sh, -c, 'test ${TAG} = good']\n")
+    with Embedded(tmp_path / "server", tick=0.1) as server:
+
+        def step(run_id, commit):
+            path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+            env = {"PATH": path, "RUNBELL_URL": server.url, "GITHUB_RUN_ID": run_id, "GITHUB_SHA": commit}
+            return subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | env).returncode
+
+        assert [step("1", "good"), step("1", "good"), step("2", "bad")] == [0, 0, 1]
+        assert [job["id"] for job in runbell.Client(server.url).list()] == ["churn-2", "churn-1"]

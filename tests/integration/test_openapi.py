@@ -1,0 +1,112 @@
+"""The OpenAPI document is valid, and true of what the server takes and answers."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+from jsonschema import Draft202012Validator
+from openapi_spec_validator import validate
+
+from runbell.emulator import Outcome
+from runbell.web import openapi
+
+JOB = {"image": "example/train:1", "accelerator": "T4:1", "output": "gs://acme/churn"}
+REQUEST = {"job": JOB, "warn": {"run": "1h"}, "early_stopping": {"metric": "loss"}, "params": {"lr": 0.1}}
+# Each write, in order. Every GET is tried by itself, on the things called "one".
+WRITES = [
+    (
+        "put",
+        "queues/one",
+        {"match": {"accelerator": "T4"}, "capacity": {"jobs": 1}, "share": {"by": "owner"}},
+    ),
+    ("put", "watches/one", {"kinds": ["custom"], "warn": {"run": "1h"}}),
+    ("put", "schedules/one", {"cron": "* * * * *", "expect_success_every": 30, "request": REQUEST}),
+    ("post", "jobs", {"id": "one", **REQUEST}),
+    ("post", "jobs", {"id": "one", **REQUEST}),
+    ("post", "jobs/one/rerun", {"id": "two", "changes": {"priority": 1}}),
+    ("post", "schedules/one/trigger", {"id": "three", "date": "2020-03-01"}),
+    ("patch", "jobs/one", {"limits": {"run": "2h"}, "notify": []}),
+    *(
+        ("post", f"{things}/one/{verb}", {})
+        for things in ("queues", "schedules")
+        for verb in ("pause", "resume")
+    ),
+    ("post", "jobs/two/cancel", {"reason": "Not needed"}),
+    ("post", "jobs/three/stop", {}),
+    *(("delete", path, None) for path in ("jobs/two", "queues/one", "schedules/one", "watches/one")),
+]
+
+
+@pytest.fixture
+def document(rig):
+    return rig.http.get("/v1/openapi.json").json
+
+
+class Checked:
+    """Makes calls, and holds each body and reply to the document."""
+
+    def __init__(self, rig, document):
+        self.http, self.document, self.answered = rig.http, document, set()
+        for schema in document["components"]["schemas"].values():
+            if (
+                "properties" in schema
+            ):  # Clients must allow for later fields, but today's must all be described.
+                schema["additionalProperties"] = False
+
+    def __call__(self, method, path, body=None):
+        [operation] = [
+            methods[method]
+            for template, methods in self.document["paths"].items()
+            if method in methods and re.fullmatch(re.sub(r"{\w+}", "[^/]+", template), path)
+        ]
+        reply = self.http.open(path, method=method, json=body)
+        if reply.status_code < 300:
+            self.answered.add(operation["operationId"])
+            if body is not None:
+                self.conforms(body, operation["requestBody"]["content"]["application/json"], path)
+        described = operation["responses"][str(reply.status_code) if reply.status_code < 300 else "default"]
+        if reply.status_code != 204:
+            self.conforms(reply.json, described["content"][reply.mimetype], path)
+        return reply
+
+    def conforms(self, value, content, path):
+        validator = Draft202012Validator(content["schema"] | {"components": self.document["components"]})
+        errors = [f"{error.json_path}: {error.message}" for error in validator.iter_errors(value)]
+        assert errors == [], f"{path}: mend its TypedDict in core/replies.py, or its row in web/openapi.py."
+
+
+def test_the_document_is_valid_openapi(document):
+    validate(document)
+    assert (
+        "Runbell-Warnings"
+        in document["components"]["schemas"]["Job"]["properties"]["warnings"]["description"]
+    )
+
+
+def test_every_route_is_described(rig):
+    served = {name for name, _, _ in openapi.routes(rig.http.application.url_map.iter_rules())}
+    assert served == set(openapi.OPERATIONS), "Give each route a row in OPERATIONS, in web/openapi.py."
+
+
+def test_real_bodies_and_replies_conform(rig, document):
+    call = Checked(rig, document)
+    rig.emulator.script(Outcome("failed", running=300, logs=["loss=0.5"]))
+    reads = [re.sub(r"{\w+}", "one", path) for path, methods in document["paths"].items() if "get" in methods]
+    for method, path, body in WRITES:
+        reply = call(method, f"/v1/{path}", body)
+        assert reply.status_code < 300, reply.text
+        rig.tick()
+        for read in reads:
+            call("get", read)
+    assert rig.job()["state"] == "failed"
+    assert call("post", "/v1/jobs", {"job": {}}).json["problems"]
+    assert call.answered == set(openapi.OPERATIONS), "Add a call of each new route to WRITES, in this file."
+
+
+def test_neither_a_function_nor_the_command_loads_the_schemas_to_start():
+    code = (
+        "import sys, runbell.cli, runbell.web.app, runbell.web.entry; "
+        "print({'runbell.web.openapi', 'runbell.formats.request.schema'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
