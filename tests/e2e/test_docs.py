@@ -20,7 +20,7 @@ from tests.support.serving import Serve
 
 def commands(program):
     lines = [(page, line) for page, text in blocks("sh") for line in text.replace("\\\n", " ").splitlines()]
-    found = [(page, re.search(rf"(?:^|\| |: ){program} (.*)", line)) for page, line in lines]
+    found = [(page, re.search(rf"(?:^|\| |: ){program} (.*?)(?: > \S+)?$", line)) for page, line in lines]
     return [(page, shlex.split(match[1].rstrip(" &"), comments=True)) for page, match in found if match]
 
 
