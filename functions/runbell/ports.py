@@ -233,6 +233,20 @@ class Logs(Protocol):
     ) -> Iterator[tuple[LogSource, list[LogLine]]]:
         """Shorter tails for many jobs of one scope, in a few calls. One that is left out needs `tail`."""
 
+    def search(
+        self,
+        cursors: Mapping[LogSource, str],
+        words: Sequence[str],
+        *,
+        until: Instant | None,
+        deadline: Instant,
+    ) -> dict[LogSource, LogPage]:
+        """For many jobs of one scope, in a few calls, the first replica's lines after each cursor.
+
+        A cursor starts empty, and never gives a line twice. Lines with none of the words may be left out,
+        and so may a job. With no `until` the jobs have ended, and a long log's middle is skipped.
+        """
+
     def latest(self, sources: Sequence[LogSource]) -> dict[str, Instant | None]:
         """By remote name, the time of the newest line, or None if there is none after its `since`.
 

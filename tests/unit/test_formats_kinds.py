@@ -175,6 +175,7 @@ def test_a_pipelines_own_parameters_do_not_tie_it_to_a_region():
         (TUNING, "experiment: {name: a}", "experiment: does not fit"),
         (SUBMARINE, "limits: {silence: 1h}", "silence: does not fit"),
         (SUBMARINE, "early_stopping: {metric: loss}", "early_stopping: does not fit"),
+        (SUBMARINE, "printed_metrics: [loss]", "printed_metrics: does not fit a submarine job"),
         (SUBMARINE, "experiment: {name: a}", "experiment: does not fit"),
         (SUBMARINE, "retry: {fallbacks: [{location: us-east4}]}", "fallbacks[0]: does not fit"),
     ],

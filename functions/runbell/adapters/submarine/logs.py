@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from runbell.adapters.submarine.api import UNUSABLE, SubmarineApi
@@ -69,6 +69,17 @@ class SubmarineLogs:
     ) -> Iterator[tuple[LogSource, list[LogLine]]]:
         """The server gives one experiment's logs at a time, and sets no quota."""
         return iter(())
+
+    def search(
+        self,
+        cursors: Mapping[LogSource, str],
+        words: Sequence[str],
+        *,
+        until: Instant | None,
+        deadline: Instant,
+    ) -> dict[LogSource, LogPage]:
+        """The server cannot search, which is why an experiment may not have `printed_metrics`."""
+        return {}
 
     def latest(self, sources: Sequence[LogSource]) -> dict[str, Instant | None]:
         """Its lines have no times, so silence cannot be judged."""

@@ -1,7 +1,7 @@
 """Cloud Logging's entries:list, as one plain POST, since its library's HTTP mode takes no timeout."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -9,7 +9,7 @@ from runbell.adapters.google.access import GoogleAccess, failure
 from runbell.adapters.vertex.dialect import log_filter
 from runbell.adapters.vertex.log_cursor import LogCursor
 from runbell.adapters.vertex.log_entries import Entry, arrival_of, labels_of, line_of
-from runbell.adapters.vertex.log_wave import LogWave
+from runbell.adapters.vertex.log_wave import Fetch, LogWave
 from runbell.core.allowance import Allowance
 from runbell.core.diagnosis.root import shows_an_error
 from runbell.core.errors import InvalidInput
@@ -20,8 +20,11 @@ from runbell.ports import Clock, LogPage, LogSource, Throttled, Unavailable
 
 _SERVICE = "Cloud Logging"
 # A project gets 60 calls a minute. The first two shares cannot crowd each other out, or the third.
-_SHARES = {"silence": 15, "read": 30, "tail": 58}
+_SHARES = {"silence": 15, "read": 30, "tail": 58, "search": 15, "last search": 25}
 _ALL = 58
+_ALL_FOR_A_SEARCH = 45
+"""A search can wait for the next tick, so it leaves the last calls to those that explain failures."""
+_FIRST_REPLICA = "workerpool0-0"
 _TAIL_TIMEOUT = 5.0
 _PAGE_SIZE = 1000
 _CLOCK_SLACK = 600.0
@@ -75,15 +78,32 @@ class CloudLogs:
     def tails(
         self, sources: Sequence[LogSource], deadline: Instant
     ) -> Iterator[tuple[LogSource, list[LogLine]]]:
+        return LogWave(sources, self._fetcher(sources, "tail", deadline)).tails()
+
+    def search(
+        self,
+        cursors: Mapping[LogSource, str],
+        words: Sequence[str],
+        *,
+        until: Instant | None,
+        deadline: Instant,
+    ) -> dict[LogSource, LogPage]:
+        sources, terms = list(cursors), [_by(_FIRST_REPLICA)]
+        if until is not None:
+            terms.append(f'timestamp<="{_stamp(_nanos(until))}"')
+        fetch = self._fetcher(sources, "last search" if until is None else "search", deadline)
+        return LogWave(sources, fetch).search(cursors, words, terms, to_the_end=until is None)
+
+    def _fetcher(self, sources: Sequence[LogSource], use: str, deadline: Instant) -> Fetch:
         since = _from(min(source.since for source in sources) - _CLOCK_SLACK)
         timeout = min(self._timeout, _TAIL_TIMEOUT)
 
-        def fetch(terms: list[str], size: int, token: str) -> tuple[list[Entry], str]:
+        def fetch(terms: list[str], order: str, size: int, token: str) -> tuple[list[Entry], str]:
             if self._clock() >= deadline:
                 raise Throttled("This tick has no time left for logs.")
-            return self._list(sources[0], [*terms, since], "tail", "desc", size, token, timeout)
+            return self._list(sources[0], [*terms, since], use, order, size, token, timeout)
 
-        return LogWave(sources, fetch).tails()
+        return fetch
 
     def _newest(self, source: LogSource, terms: list[str], token: str = "") -> tuple[list[LogLine], str]:
         """A page of lines, oldest first, and the token for the page before it."""
@@ -119,7 +139,8 @@ class CloudLogs:
     ) -> tuple[list[Entry], str]:
         project = source.scope.project
         take, now = self._allowance.take, self._clock()
-        if not (take(f"{project}/{use}", now, _SHARES[use]) and take(project, now, _ALL)):
+        in_all = _ALL_FOR_A_SEARCH if use.endswith("search") else _ALL
+        if not (take(f"{project}/{use}", now, _SHARES[use]) and take(project, now, in_all)):
             raise Throttled(
                 f"{_SERVICE} allows 60 reads a minute in {project}. Try again shortly.", code="rate_limit"
             )

@@ -1,6 +1,7 @@
 """Reading Cloud Logging's entries."""
 
 import json
+from collections.abc import Container
 from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -36,3 +37,12 @@ def line_of(entry: Entry) -> LogLine:
     time = _parse(entry.get("timestamp")) / 1e9 or None
     replica = labels_of(entry).get("task_name", "service")
     return LogLine(time, replica, text.rstrip("\n"), stderr=entry.get("severity") == "ERROR")
+
+
+def line_with_fields(entry: Entry, names: Container[str]) -> LogLine:
+    """A structured entry's line is only its message, so this adds the named fields that lie beside that."""
+    line, payload = line_of(entry), entry.get("jsonPayload") or {}
+    fields = {name: value for name, value in payload.items() if name in names}
+    if fields and isinstance(payload.get("message"), str):
+        return line._replace(text=f"{json.dumps(fields, ensure_ascii=False)} {line.text}")
+    return line

@@ -1,21 +1,21 @@
-"""The ends of many jobs' logs, in a few calls.
+"""Many jobs' logs in a few calls: their ends, or the new lines that hold some words.
 
-A page holds 1,000 lines, which three talkative jobs can fill. So one search finds where each job's error
-starts, and one read takes each log from there on. The search only saves reading: what a job is given is
-always the unbroken end of its log.
+A page holds 1,000 lines, which three talkative jobs can fill. So for the ends, one search finds where each
+job's error starts, and one read takes each log from there on. That search only saves reading: what a job
+is given is always the unbroken end of its log.
 """
 
 import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from runbell.adapters.vertex.log_entries import Entry, labels_of, line_of
+from runbell.adapters.vertex.log_entries import Entry, labels_of, line_with_fields
 from runbell.core.diagnosis.lines import TRACEBACK
 from runbell.core.diagnosis.root import shows_an_error
 from runbell.core.job.remote import LogLine, remote_id
 from runbell.formats.vertex.kinds import VERTEX_KINDS
-from runbell.ports import LogSource
+from runbell.ports import LogPage, LogSource, Unavailable
 
 SHORTAGE_WORDS = (
     "out of memory",
@@ -44,9 +44,16 @@ _PLAIN_PAGES = 6
 """Logs with no sign of an error must leave quota for the rest of the wave."""
 _SMALL_PAGE, _FULL_PAGE, _PAGE_CHARACTERS = 250, 1000, 10_000_000
 _SAME_ERROR = 60.0
+_SEARCH_PAGES, _SEARCH_LINES, _SEARCH_CHARACTERS = 4, 2000, 2_000_000
+"""The pages are for one round of a search, and the lines and characters for each job in it."""
+_QUIET_LINES, _TALKATIVE = 100, "+"
+"""A job that gave this many lines has this mark on its cursor, and is read after the others."""
+_MAX_WORDS = 2500
+"""Characters. Past this, a search takes every line."""
+_COUNTERS = ("step", "global_step")
 
-Fetch = Callable[[list[str], int, str], tuple[list[Entry], str]]
-"""From terms, a page size and a page token, to entries (newest first) and the next token."""
+Fetch = Callable[[list[str], str, int, str], tuple[list[Entry], str]]
+"""From terms, an order, a page size and a page token, to entries and the next token."""
 
 
 class _Found(NamedTuple):
@@ -54,11 +61,15 @@ class _Found(NamedTuple):
     stamp: str
     insert_id: str
 
+    @property
+    def place(self) -> str:
+        return f"{self.stamp} {self.insert_id}"
+
 
 class _End(NamedTuple):
     job: str
     found: list[_Found]
-    """Newest first."""
+    """In the order of reading."""
     whole: bool
 
 
@@ -66,17 +77,17 @@ class LogWave:
     def __init__(self, sources: Sequence[LogSource], fetch: Fetch) -> None:
         self._sources = {remote_id(source.remote_name): source for source in sources}
         self._fetch = fetch
+        self._fields: Container[str] = ()
         self._resource, self._label = VERTEX_KINDS[sources[0].scope.kind].log_resource
 
     def tails(self) -> Iterator[tuple[LogSource, list[LogLine]]]:
         """Leaves out a job whose log needs a closer look. Raises what `fetch` raises."""
-        words = " OR ".join(map(json.dumps, (TRACEBACK, *SHORTAGE_WORDS)))
-        search = f"(textPayload:({words}) OR jsonPayload.message:({words}))"
+        search = f"({_any_of((TRACEBACK, *SHORTAGE_WORDS))})"
         everyone = {job: self._about(job) for job in self._sources}
         starts = {
-            job: f"({everyone[job]} AND {_beyond(_error_start(signs, self._sources[job].blamed), '>', '>=')})"
+            job: f"({everyone[job]} AND {_beyond(start.place, '>', '>=')})"
             for job, signs, _ in self._ends(everyone, _SIGNS, [search])
-            if signs
+            if signs and (start := _error_start(signs, self._sources[job].blamed))
         }
         for job, found, _ in self._ends(starts, _ERROR_LINES):
             source, lines = self._sources[job], [each.line for each in reversed(found)]
@@ -88,41 +99,105 @@ class LogWave:
             if whole or _includes_blamed(source, lines):
                 yield source, lines
 
+    def search(
+        self, cursors: Mapping[LogSource, str], words: Sequence[str], terms: list[str], *, to_the_end: bool
+    ) -> dict[LogSource, LogPage]:
+        """A cursor is the place of the last line given. Raises what `fetch` raises, if nothing was read."""
+        self._fields = {*words, *_COUNTERS}
+        wanted = " OR ".join([_any_of(words), *(f"jsonPayload.{json.dumps(word)}:*" for word in words)])
+        terms = [*terms, f"({wanted})"] if len(wanted) <= _MAX_WORDS else terms
+        places = {job: cursors[source].removeprefix(_TALKATIVE) for job, source in self._sources.items()}
+        lines: dict[str, list[LogLine]] = {job: [] for job in places}
+        talkative = {job for job, source in self._sources.items() if cursors[source].startswith(_TALKATIVE)}
+        behind = set(places)
+
+        def read(jobs: set[str], most: int, pages: int, *, forward: bool = True) -> None:
+            clauses = {job: self._after(job, places[job]) for job in sorted(jobs)}
+            for job, found, whole in self._ends(clauses, most, terms, pages, forward=forward):
+                in_order = found if forward else found[::-1]
+                lines[job] += [each.line for each in in_order]
+                places[job] = in_order[-1].place if found else places[job]
+                if whole or not forward:
+                    behind.remove(job)
+                if len(lines[job]) >= _QUIET_LINES:
+                    talkative.add(job)
+                elif whole:
+                    talkative.discard(job)
+
+        try:
+            # Lines come oldest first, so a job that floods its log would keep the others from being read.
+            read(behind - talkative, _QUIET_LINES, _SEARCH_PAGES)
+            read(behind & talkative, _SEARCH_LINES, _SEARCH_PAGES - 1)
+            if to_the_end:
+                read(behind, _ERROR_LINES, _SEARCH_PAGES, forward=False)
+        except Unavailable:
+            if len(behind) == len(places) and not any(lines.values()):
+                raise
+        return {
+            source: LogPage(lines[job], _TALKATIVE * (job in talkative) + places[job], more=job in behind)
+            for job, source in self._sources.items()
+        }
+
+    def _after(self, job: str, place: str) -> str:
+        return f"({self._about(job)} AND {_beyond(place, '>', '>')})" if place else self._about(job)
+
     def _about(self, job: str) -> str:
         return f"resource.labels.{self._label}={json.dumps(job)}"
 
     def _ends(
-        self, clauses: dict[str, str], most: int, terms: Sequence[str] = (), pages: float = math.inf
+        self,
+        clauses: dict[str, str],
+        most: int,
+        terms: Sequence[str] = (),
+        pages: float = math.inf,
+        *,
+        forward: bool = False,
     ) -> Iterator[_End]:
-        """The newest entries that match each job's clause. A job that has enough leaves the filter."""
+        """The newest entries that match each job's clause. A job that has enough leaves the filter.
+
+        Going `forward` gives the oldest instead, and also what a job has when the reading is cut short.
+        """
+        order, onward, room = ("asc", ">", _SEARCH_CHARACTERS) if forward else ("desc", "<", _MAX_CHARACTERS)
         for group in _groups(clauses):
             found: dict[str, list[_Found]] = {job: [] for job in group}
+            held = dict.fromkeys(group, 0)
             position: list[str] = []
             size, token = _SMALL_PAGE, ""
             while found and pages > 0:
                 pages -= 1
                 wanted = f"({' OR '.join(clauses[job] for job in found)})"
-                entries, token = self._fetch(
-                    [f'resource.type="{self._resource}"', wanted, *terms, *position], size, token
-                )
-                page = [(labels_of(entry).get(self._label, ""), _found(entry)) for entry in entries]
+                try:
+                    entries, token = self._fetch(
+                        [f'resource.type="{self._resource}"', wanted, *terms, *position], order, size, token
+                    )
+                except Unavailable:
+                    yield from (_End(job, kept, whole=False) for job, kept in found.items() if forward)
+                    raise
+                page = [(labels_of(entry).get(self._label, ""), self._found(entry)) for entry in entries]
                 for job, each in page:
                     if job in found:
                         found[job].append(each)
-                        held = sum(len(kept.line.text) for kept in found[job])
-                        if len(found[job]) >= most or held >= _MAX_CHARACTERS:
+                        held[job] += len(each.line.text)
+                        if len(found[job]) >= most or held[job] >= room:
                             yield _End(job, found.pop(job), whole=False)
                 if not token:
                     yield from (_End(job, kept, whole=True) for job, kept in found.items())
                     break
                 if page:  # A token is only good for the same filter, so the next page goes by position.
-                    position, token = [_beyond(page[-1][1], "<", "<")], ""
+                    position, token = [_beyond(page[-1][1].place, onward, onward)], ""
                     average = sum(len(each.line.text) for _, each in page) // len(page) + 1
                     size = min(_FULL_PAGE, _PAGE_CHARACTERS // average + 1)
+            else:
+                yield from (_End(job, kept, whole=False) for job, kept in found.items() if forward)
+
+    def _found(self, entry: Entry) -> _Found:
+        line = line_with_fields(entry, self._fields)
+        return _Found(line, str(entry.get("timestamp")), str(entry.get("insertId")))
 
 
-def _found(entry: Entry) -> _Found:
-    return _Found(line_of(entry), str(entry.get("timestamp")), str(entry.get("insertId")))
+def _any_of(words: Sequence[str]) -> str:
+    quoted = " OR ".join(map(json.dumps, words))
+    return f"textPayload:({quoted}) OR jsonPayload.message:({quoted})"
 
 
 def _groups(clauses: dict[str, str]) -> Iterator[list[str]]:
@@ -131,9 +206,9 @@ def _groups(clauses: dict[str, str]) -> Iterator[list[str]]:
     return (jobs[start : start + size] for start in range(0, len(jobs), size))
 
 
-def _beyond(place: _Found, time_is: str, id_is: str) -> str:
+def _beyond(place: str, time_is: str, id_is: str) -> str:
     """Entries are in order of time, and then of id."""
-    stamp, insert_id = json.dumps(place.stamp), json.dumps(place.insert_id)
+    stamp, insert_id = map(json.dumps, place.split(" ", 1))
     return f"timestamp{time_is}={stamp} AND (timestamp{time_is}{stamp} OR insertId{id_is}{insert_id})"
 
 

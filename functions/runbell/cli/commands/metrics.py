@@ -39,10 +39,11 @@ def metrics(
         charts.show_curves(views.Screen(), curves)
     elif (traits := KINDS.get((job := client.get(id)).get("kind", ""))) and not traits.one_program:
         note(f"{id} is a {job['kind']} job, and only custom jobs have metrics.")
-    elif output := job.get("output"):
-        note(f"{id} has no metrics. They come from TensorBoard event files in {output.rstrip('/')}/logs/.")
     else:
-        note(f"{id} has no metrics. They come from TensorBoard event files in a job's output directory.")
+        output = job.get("output")
+        place = f"{output.rstrip('/')}/logs/" if output else "a job's output directory"
+        note(f"{id} has no metrics. They come from TensorBoard event files in {place}.")
+        note("To read values that the job prints, name them in its request's printed_metrics.")
 
 
 def _print_csv(curves: Mapping[str, Sequence[Mapping[str, Any]]]) -> None:

@@ -79,6 +79,12 @@ class Policy(Model):
     """Channel names. None means the channels marked default."""
     queue: Added[str | None] = None
     priority: Added[int | None] = None
+    printed_metrics: Added[tuple[str, ...] | None] = None
+
+    @property
+    def stops_on_event_files(self) -> bool:
+        rule = self.early_stopping
+        return rule is not None and rule.metric not in (self.printed_metrics or ())
 
 
 class Experiment(Model):

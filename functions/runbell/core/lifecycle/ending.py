@@ -71,6 +71,13 @@ def remote_ended(
         return None
     if evidence is None:
         return o.Gather(remote)
+    has_result = remote.phase == "succeeded" or (wanted and wanted.state == "stopped")
+    if has_result and evidence.metrics_pending:
+        if _may_wait_from_first_sight(change, attempt):
+            return None
+        change.warn(
+            "metric", "The end of the job's log could not be read, so its metrics may not be its last."
+        )
     if evidence.measured:
         job.results.metrics, job.results.step = evidence.measured.latest, evidence.measured.step
     ending = diagnose(job, remote, change.rules.dialect(job).read_error(remote), evidence)
@@ -79,11 +86,9 @@ def remote_ended(
     retry_in_doubt = own_failure and undecided and any(_may_retry(job, cause) for cause in _TOLD_BY_LOGS)
     if retry_in_doubt and _may_wait(change, attempt, remote):
         return None
-    if own_failure and evidence.over_quota and ending.cause in ("user_code", "unknown"):
-        # Counted from the first sight, since a whole wave may be found long after it ended.
-        attempt.end_seen_at = attempt.end_seen_at or change.now
-        if change.now - attempt.end_seen_at < change.timing.settle:
-            return None
+    unexplained = own_failure and evidence.over_quota and ending.cause in ("user_code", "unknown")
+    if unexplained and _may_wait_from_first_sight(change, attempt):
+        return None
     if attempt.started_at is None and start_time.proves_a_run(ending.state, ending.cause):
         attempt.started_at = remote.started_at
     if wanted:
@@ -131,6 +136,12 @@ def _may_retry(job: Job, cause: str | None) -> bool:
     # A refusal may be about this placement alone, so a fallback is worth a try, though a repeat is not.
     moves_on = cause in REFUSALS and made < len(job.placements) and retry.has_default_causes
     return (cause in retry.causes or moves_on) and made < retry.max_attempts and not job.cancellation.final
+
+
+def _may_wait_from_first_sight(change: Change, attempt: Attempt) -> bool:
+    """For a wait on the logs' quota, since a whole wave may be found long after it ended."""
+    attempt.end_seen_at = attempt.end_seen_at or change.now
+    return change.now - attempt.end_seen_at < change.timing.settle
 
 
 def _may_wait(change: Change, attempt: Attempt, remote: Remote) -> bool:

@@ -69,6 +69,13 @@ def nothing_reported(metric: str, directory: str, *, left_out: bool) -> str:
     )
 
 
+def nothing_printed(metric: str) -> str:
+    return (
+        f"Early stopping waits for {metric}, but in {format_duration(LONG_WAIT)} the job's first replica has "
+        f"printed none of its printed_metrics. Print a line such as {metric}=0.5, and flush it."
+    )
+
+
 def _words(name: str) -> list[str]:
     """The same for two spellings of one metric, such as `Loss/valid` and `val_loss`."""
     words = re.findall(r"[^\W_]+", name.lower().removeprefix("epoch_"))

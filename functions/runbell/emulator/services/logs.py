@@ -68,6 +68,12 @@ _FIELDS = {
 }
 
 
+def _field(name: str) -> filters.Field | None:
+    """A job's entries here have a message and no other field, so a search for one finds nothing."""
+    other = filters.Field(lambda _: None, (":",)) if name.startswith("jsonPayload.") else None
+    return _FIELDS.get(name, other)
+
+
 class Logging:
     def __init__(self, world: World, switches: Switches) -> None:
         self._world = world
@@ -80,7 +86,7 @@ class Logging:
         body = _body(request)
         project = wire.project_number(_project(request))
         text = expect(body.get("filter", ""), str, "filter")
-        wanted = filters.parse(text, _FIELDS.get)
+        wanted = filters.parse(text, _field)
         order = body.get("orderBy", "timestamp asc")
         if order not in ("timestamp", "timestamp asc", "timestamp desc"):
             raise invalid_field("order_by", 'Must be "timestamp asc" or "timestamp desc".')

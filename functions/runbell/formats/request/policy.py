@@ -13,6 +13,7 @@ from runbell.core.job.request import (
     Thresholds,
 )
 from runbell.core.kinds import KINDS, Kind
+from runbell.core.metrics.printed import MAX_NAMES
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries, quoted
 from runbell.formats.document.reading import Document
@@ -21,7 +22,20 @@ from runbell.formats.request.goals import looks_higher_is_better
 CHANGEABLE = ("warn", "limits", "early_stopping", "notify", "priority")
 _FORMAT_2_CAUSES = ("out_of_disk", "over_cost", "idle")
 _FIXED = dict.fromkeys(
-    ("id", "name", "project", "location", "labels", "job", "experiment", "retry", "queue", "owner", "params"),
+    (
+        "id",
+        "name",
+        "project",
+        "location",
+        "labels",
+        "job",
+        "experiment",
+        "retry",
+        "queue",
+        "owner",
+        "params",
+        "printed_metrics",
+    ),
     f"Only {', '.join(CHANGEABLE)} can change once a job is accepted",
 )
 
@@ -52,6 +66,8 @@ def change_policy(
         )
     if field := given.get("notify"):
         changed.notify = None if field.is_none else _channels(field, channels)
+    if field := given.get("printed_metrics"):
+        changed.printed_metrics = _printed_metrics(field, kind)
     if field := given.get("early_stopping"):
         changed.early_stopping = None if field.is_none else _early_stopping(field, policy.early_stopping)
         if changed.early_stopping and kind and not KINDS[kind].one_program:
@@ -117,6 +133,20 @@ def _channels(field: Field, known: Collection[str] | None) -> tuple[str, ...]:
             item.refuse(f"{quoted(name)} is not a channel. {way_out}")
         names.append(name)
     return tuple(dict.fromkeys(names))
+
+
+def _printed_metrics(field: Field, kind: Kind | None) -> tuple[str, ...] | None:
+    if kind and not KINDS[kind].one_program:
+        field.refuse(f"does not fit a {kind} job. Remove it")
+    items = field.items()
+    if len(items) > MAX_NAMES:
+        field.refuse(f"has {len(items)} names. Keep to {MAX_NAMES}")
+    problem = (
+        "is not a printed name. Write what comes before the = or :, such as val_loss, in up to 64 letters, "
+        "digits, spaces and _-./@'()"
+    )
+    names = (item.matching(r"(?a)\w(?:[\w./@'() -]{0,62}[\w)])?", problem) for item in items)
+    return tuple(dict.fromkeys(filter(None, names))) or None
 
 
 def _early_stopping(field: Field, current: EarlyStopping | None) -> EarlyStopping | None:

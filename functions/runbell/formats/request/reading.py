@@ -25,7 +25,7 @@ _FORMAT_1_KEYS = (
     *("id", "name", "project", "location", "labels", "job", "experiment", "retry"),
     *("warn", "limits", "early_stopping", "notify"),
 )
-_KEYS = (*_FORMAT_1_KEYS, "queue", "priority", "owner", "params")
+_KEYS = (*_FORMAT_1_KEYS, "queue", "priority", "owner", "params", "printed_metrics")
 _FALLBACK_KEYS = ("location", "output", "machine", "accelerator", "strategy")
 
 
@@ -99,10 +99,11 @@ def _check_fit(given: dict[str, Field], parsed: ParsedJob, policy: Policy, first
         given["experiment"].refuse(f"does not fit a {parsed.kind} job. Remove it")
     if "location" in given and not traits.regional:
         given["location"].warn(f"does not move a {parsed.kind} job. Remove it")
-    if policy.early_stopping and traits.one_program and first.placement.output is None:
+    if policy.stops_on_event_files and traits.one_program and first.placement.output is None:
         given["early_stopping"].refuse(
             "reads metrics from the job's output directory, and it has none. "
-            "Give the job an output or baseOutputDirectory, or set RUNBELL_STAGING_BUCKET"
+            "Give the job an output or baseOutputDirectory, or set RUNBELL_STAGING_BUCKET. "
+            "If the job prints the metric, name it in printed_metrics"
         )
 
 

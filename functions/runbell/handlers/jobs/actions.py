@@ -8,7 +8,7 @@ from runbell.core.job.remote import Remote
 from runbell.core.kinds import KINDS
 from runbell.core.lifecycle import observations as o
 from runbell.core.masking import mask
-from runbell.handlers.jobs import gate
+from runbell.handlers.jobs import gate, printed_metrics
 from runbell.handlers.jobs.call_budget import CallBudget
 from runbell.handlers.jobs.follow_ups import FOLLOW_UPS, open_experiment
 from runbell.handlers.jobs.metrics import measure
@@ -110,20 +110,42 @@ def _cancel(services: Services, job: Job, action: o.Cancel, budget: CallBudget) 
 def _gather(services: Services, job: Job, remote: Remote, budget: CallBudget) -> o.Evidence:
     attempt = job.attempts[-1]
     ran = attempt.started_at is not None or remote.phase == "succeeded"
-    deadline = services.clock() + LAST_METRICS_WAIT
-    measured = None
+    measured, pending = None, False
     if ran or remote.phase == "failed":  # Only its logs may show that a short job ran.
+        pending = bool(job.policy.printed_metrics) and not _has_last_prints(services, job, remote, budget)
+        deadline = services.clock() + LAST_METRICS_WAIT
         measured, _ = budget.best_effort(services, job, "metrics", lambda: measure(services, job, deadline))
     explain = remote.phase != "succeeded" or not job.traits.keeps_logs
     if not explain and remote.best_trial is None:
-        return o.Evidence(measured=measured)
+        return o.Evidence(measured=measured, metrics_pending=pending)
     try:
         secrets = load_request(services, job.id).secrets
     except codec.Unreadable:
         secrets = None
-    evidence = o.Evidence((), secrets or (), measured, secrets_unknown=secrets is None)
+    evidence = o.Evidence(
+        (), secrets or (), measured, secrets_unknown=secrets is None, metrics_pending=pending
+    )
     source = log_source(services, job, remote)
     return _with_log(services, job, source, budget, evidence) if source else evidence
+
+
+def read_last_prints(services: Services, jobs: list[Job], budget: CallBudget) -> None:
+    """Stores what ended jobs of one scope printed last, and notes in the budget how that went."""
+    now = services.clock()
+    deadline = min(budget.deadline, now + 2 * LAST_METRICS_WAIT)
+    read, _ = budget.best_effort(
+        services, jobs[0], "printed", lambda: printed_metrics.catch_up(services, jobs, deadline, last=True)
+    )
+    whole = {job_id for job_id, printed in (read or {}).items() if not printed.behind}
+    budget.printed_to |= {job.id: now if job.id in whole else 0 for job in jobs}
+
+
+def _has_last_prints(services: Services, job: Job, remote: Remote, budget: CallBudget) -> bool:
+    """Whether the log was read to its end, late enough for the last lines to have arrived."""
+    if job.id not in budget.printed_to and budget.may_read_logs:
+        read_last_prints(services, [job], budget)
+    ended_at = remote.ended_at or job.attempts[-1].end_seen_at or services.clock()
+    return budget.printed_to.pop(job.id, 0) >= ended_at + printed_metrics.lag(services)
 
 
 def log_source(services: Services, job: Job, remote: Remote) -> LogSource | None:

@@ -37,6 +37,8 @@ class CallBudget:
         """The optional services that have hung, with their faults. This pass does not try them again."""
         self.tails: dict[LogSource, list[LogLine]] = {}
         """Logs that were read ahead, for a wave of endings."""
+        self.printed_to: dict[str, Instant] = {}
+        """By job id, when the printed metrics of an ending were read to the end. 0 if that failed."""
         self.may_read_logs = True
 
     @property

@@ -46,9 +46,10 @@ def update(services: Services, job_id: str, patch: formats.Document, *, by: str 
 
     def change(policy: Policy) -> Policy:
         changed = formats.read_policy_change(patch, job.kind, policy, services.settings.channels)
-        if changed.early_stopping and log_directory(job) is None:
+        if changed.stops_on_event_files and log_directory(job) is None:
             raise InvalidInput(
                 "early_stopping: reads the job's output directory, and it has none. Leave it out"
+                + (f", or use one of: {', '.join(names)}" if (names := policy.printed_metrics) else "")
             )
         return changed
 

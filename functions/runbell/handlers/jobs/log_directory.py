@@ -26,6 +26,7 @@ MAX_SHARING = 50
 LONGEST_RUN = 30 * 86400.0
 _FIRST_REAL_TIME = 1e9
 _HOUR = 3600.0
+_MANY = 10_000
 
 
 class LogDirectory:
@@ -122,7 +123,12 @@ class LogDirectory:
         return [job for job, _ in codec.readable(Job, [row for row in found if row.key != self._job.id])]
 
     def _replicas(self, job_id: str) -> int:
-        bodies = load_request(self._services, job_id).bodies
+        try:
+            bodies = load_request(self._services, job_id).bodies
+        except codec.Unreadable:
+            # Another job is taken to be large, which leaves its possible files in doubt.
+            own = self._job.placements if job_id == self._job.id else ()
+            return max((placement.replicas or _MANY for placement in own), default=_MANY)
         return max(formats.placement_of(self._job.kind, "", body).replicas or 1 for body in bodies)
 
     def _update(self, curves: Curves) -> None:

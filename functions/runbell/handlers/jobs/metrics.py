@@ -16,7 +16,9 @@ from runbell.core.metrics.reading_allowance import holding
 from runbell.core.metrics.series import Curves
 from runbell.core.metrics.stopping import judge
 from runbell.core.model import Instant
+from runbell.handlers.jobs import printed_metrics
 from runbell.handlers.jobs.log_directory import LONGEST_RUN, LogDirectory
+from runbell.handlers.jobs.printed_metrics import Printed
 from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.stored_request import load_request
 from runbell.handlers.services import Services, report
@@ -27,13 +29,17 @@ PROMPT_FOR = 600.0
 """A job is looked at on every tick for this long after it starts, and after someone reads its curves."""
 _READER_WAITS = 3.0
 
-Share = Literal["stopping", "metrics", "unread", "fileless"]
+Share = Literal["printed", "stopping", "metrics", "unread", "fileless"]
 
 
 def share_of(job: Job, now: Instant) -> Share | None:
-    """Which jobs this one takes turns with. None if it has no files to look for."""
+    """Which jobs this one takes turns with. None if it has no metrics to look for."""
     attempt = job.live
-    if job.state != "running" or attempt is None or log_directory(job) is None:
+    if job.state != "running" or attempt is None:
+        return None
+    if job.policy.printed_metrics:
+        return None if attempt.end_seen_at else "printed"
+    if log_directory(job) is None:
         return None
     if job.policy.early_stopping:
         return "stopping"
@@ -44,37 +50,58 @@ def share_of(job: Job, now: Instant) -> Share | None:
     return "unread" if results.files_digest else "fileless"
 
 
-def measure(services: Services, job: Job, deadline: Instant, *, last: bool = True) -> Measured | None:
+def measure(
+    services: Services, job: Job, deadline: Instant, *, last: bool = True, printed: Printed | None = None
+) -> Measured | None:
     """None if there is nothing new, which costs one list call and no use of the store.
 
     The `last` look, at an attempt's end, gives the final values even if the curves cannot be caught up.
+    It reads no log: what the job has `printed` is as given, or else as stored.
     """
-    directory, attempt, rule = log_directory(job), job.live, job.policy.early_stopping
-    if directory is None or attempt is None or services.metrics is None:
+    attempt, rule = job.live, job.policy.early_stopping
+    if attempt is None or services.metrics is None or not (log_directory(job) or job.policy.printed_metrics):
         return None
-    files = [
-        file for file in services.metrics.files(directory) if file.updated_at >= job.created_at - CLOCK_SLACK
-    ]
-    files = sorted(files, key=lambda file: (file.updated_at, file.path))[-MAX_FILES:]
-    now = services.clock()
-    if not (files or (rule and _overdue(attempt, now))):
+    if printed is None and job.policy.printed_metrics:
+        printed = printed_metrics.current(job, printed_metrics.load(services, job))
+        printed.behind |= not last  # This tick could not read its log.
+    files, now = _files(services, job, last=last), services.clock()
+    if not (files or printed or (rule and _overdue(attempt, now))):
         return None
-    if _digest(job, files, job.results.metrics, now) == job.results.files_digest:
+    unchanged = _digest(job, files, printed, job.results.metrics, now) == job.results.files_digest
+    if unchanged and not (printed and last):
         return None
     with holding(services.metrics.allowance.looking, deadline - now) as held:
         # A last look has no next tick to wait for, and past its deadline it reads only the files' ends.
-        return _look(services, job, directory, files, deadline, last) if held or last else None
+        return _look(services, job, files, printed, deadline, last) if held or last else None
+
+
+def _files(services: Services, job: Job, *, last: bool) -> list[EventFile]:
+    directory, policy = log_directory(job), job.policy
+    try:
+        listed = services.metrics.files(directory) if directory and services.metrics else []
+    except Unavailable as error:
+        if not policy.printed_metrics or (policy.stops_on_event_files and not last):
+            raise
+        report("metrics.failed", error, job=job.id)  # What it prints needs no bucket.
+        return []
+    files = [file for file in listed if file.updated_at >= job.created_at - CLOCK_SLACK]
+    return sorted(files, key=lambda file: (file.updated_at, file.path))[-MAX_FILES:]
 
 
 def _look(
-    services: Services, job: Job, directory: str, files: list[EventFile], deadline: Instant, last: bool
+    services: Services,
+    job: Job,
+    files: list[EventFile],
+    printed: Printed | None,
+    deadline: Instant,
+    last: bool,
 ) -> Measured | None:
     attempt, rule, now = job.attempts[-1], job.policy.early_stopping, services.clock()
     stored = services.store.get("attachments", _key(job))
     curves = codec.decode(Curves, stored) if stored else Curves()
     known = set(curves.series) if curves.sources is not None else set()
     masked = {name: curves.series[name].masked for name in known}
-    logs = LogDirectory(services, job, directory, files, curves, deadline, last=last)
+    logs = LogDirectory(services, job, log_directory(job) or "", files, curves, deadline, last=last)
     _mask_names(services, job, curves, masked)
     if files and not _save(services, job, curves, stored) and not last:
         return None  # Another tick has read the same bytes.
@@ -82,15 +109,21 @@ def _look(
         masked = {name: series.masked for name, series in curves.series.items()}
         logs.add_ends(curves)
         _mask_names(services, job, curves, masked)
+    _add_printed(curves, printed)
 
     shown = _shown_names(job, curves)
     latest = {shown[name]: value for name, value in curves.latest().items()}
     steps = {name: series.step for name, series in curves.series.items() if series.points}
     # A plateau in the part that has been read may be over in the part that has not.
-    verdict, warning = _apply(rule, job, curves, logs, now) if rule and logs.caught_up else (None, None)
+    verdict = warning = None
+    if rule and printed and _is_printed(rule, job, curves, printed):
+        verdict, warning = (None, None) if printed.behind else _apply_to_printed(rule, job, curves, now)
+    elif rule and logs.caught_up:
+        verdict, warning = _apply(rule, job, curves, logs, now)
+    caught_up = logs.caught_up and not (printed and printed.behind)
     return Measured(
         attempt=attempt.number,
-        files_digest=_digest(job, files, latest, now) if logs.caught_up else None,
+        files_digest=_digest(job, files, printed, latest, now) if caught_up else None,
         latest=latest,
         step=steps[rule.metric] if rule and rule.metric in steps else max(steps.values(), default=None),
         rule=rule,
@@ -107,6 +140,7 @@ def read_metrics(services: Services, job_id: str) -> replies.Curves:
         report("metrics.failed", error, job=job.id)
     stored = services.store.get("attachments", _key(job))
     curves = codec.decode(Curves, stored) if stored else Curves()
+    _add_printed(curves, printed_metrics.load(services, job))
     shown = _shown_names(job, curves)
     return {
         "metrics": {
@@ -120,13 +154,15 @@ def read_metrics(services: Services, job_id: str) -> replies.Curves:
 def forget(services: Services, job: Job) -> None:
     with suppress(Unavailable):  # They expire by themselves.
         services.store.delete("attachments", _key(job))
+        if job.policy.printed_metrics:
+            services.store.delete("attachments", printed_metrics.key(job))
 
 
 def _attend_to_reader(services: Services, job: Job, version: object) -> None:
     """Has ticks look at the job promptly from now on, and reads what they have not come round to."""
     now = services.clock()
     share = share_of(job, now)
-    if share in (None, "stopping"):
+    if share in (None, "printed", "stopping"):
         return
     if now - (job.results.asked_for_at or 0) >= PROMPT_FOR / 2:
         marked = job.model_copy(update={"results": job.results.model_copy(update={"asked_for_at": now})})
@@ -161,24 +197,55 @@ def _apply(
     return verdict, None
 
 
+def _add_printed(curves: Curves, printed: Printed | None) -> None:
+    """A printed curve takes the place of one with the same name from event files. Do not save the mix."""
+    curves.series |= printed.curves.series if printed else {}
+
+
+def _is_printed(rule: EarlyStopping, job: Job, curves: Curves, printed: Printed) -> bool:
+    only_in_files = rule.metric in curves.series.keys() - printed.curves.series.keys()
+    return not (job.policy.stops_on_event_files or only_in_files)
+
+
+def _apply_to_printed(
+    rule: EarlyStopping, job: Job, curves: Curves, now: Instant
+) -> tuple[Ending | None, str | None]:
+    """A log is one job's alone, so no doubt about event files holds the rule back."""
+    attempt = job.attempts[-1]
+    overdue = _overdue(attempt, now)
+    if overdue and not curves.series:
+        return None, missing_metric.nothing_printed(rule.metric)
+    if missing_metric.is_absent(rule.metric, curves, now, overdue=overdue, by_epoch=set()):
+        return None, missing_metric.not_reported(rule.metric, _shown_names(job, curves))
+    return judge(rule, curves, attempt.number), None
+
+
 def _overdue(attempt: Attempt, now: Instant) -> bool:
     return now - (attempt.started_at or now) >= missing_metric.LONG_WAIT
 
 
-def _digest(job: Job, files: list[EventFile], reported: Container[str], now: Instant) -> str:
+def _digest(
+    job: Job, files: list[EventFile], printed: Printed | None, reported: Container[str], now: Instant
+) -> str:
     """Stands for all that a measurement depends on, so time counts too while a rule waits for its metric."""
     attempt, rule = job.attempts[-1], job.policy.early_stopping
     waiting = rule and rule.metric not in reported
-    quiet = waiting and all(now - file.updated_at >= missing_metric.ONE_REPORT for file in files)
+    written = [file.updated_at for file in files]
+    written += [series.time or 0 for series in printed.curves.series.values()] if printed else []
+    quiet = waiting and all(now - time >= missing_metric.ONE_REPORT for time in written)
     times = rule and (attempt.number, attempt.started_at, _overdue(attempt, now), bool(quiet))
-    return digest(repr([rule, times, log_directory(job), sorted((file.path, file.size) for file in files)]))
+    sizes = sorted((file.path, file.size) for file in files)
+    return digest(repr([rule, times, log_directory(job), sizes, *([printed.cursor] if printed else [])]))
 
 
 def _mask_names(services: Services, job: Job, curves: Curves, known: dict[str, str | None]) -> None:
     """Rules work on the real names. What to show is settled once, since it takes a read of the request."""
-    secrets = load_request(services, job.id).secrets if curves.series.keys() - known.keys() else []
+    try:
+        secrets = load_request(services, job.id).secrets if curves.series.keys() - known.keys() else []
+    except codec.Unreadable:
+        secrets = None  # Any name may hold one.
     for name, series in curves.series.items():
-        masked = known[name] if name in known else mask(name, secrets)
+        masked = known[name] if name in known else "***" if secrets is None else mask(name, secrets)
         series.masked = None if masked == name else masked
 
 

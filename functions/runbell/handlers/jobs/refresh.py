@@ -32,7 +32,8 @@ def look_and_advance(services: Services, entry: Entry) -> Job:
     except Unavailable as error:
         observation = o.Unreachable(str(error))
     budget = CallBudget(services.clock)
-    if isinstance(observation, o.Seen) and observation.remote.phase == "failed":
+    remote = observation.remote if isinstance(observation, o.Seen) else None
+    if remote and (remote.phase == "failed" or (remote.ended and entry.job.policy.printed_metrics)):
         scope = entry.job.scope
         # A backend that does not keep logs has no quota on them, and this may be the last chance.
         budget.may_read_logs = not entry.job.traits.keeps_logs or services.hints.take(

@@ -27,6 +27,7 @@ def follow(work: ScopePass) -> None:
     work.jobs.wake_changed(listing.by_name)
     launched = [job for job in work.jobs.awake() if _is_launched(job)]
     listing.add_finished(launched)
+    waves.read_prints(work, launched)
     wave = waves.find(work, launched)
     work.take_turns("follow", {job.id for job in launched} - wave.keys(), lambda job: _look_at(work, job))
     waves.end(work, wave, lambda job: _look_at(work, job))

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runbell.core.job.record import Job
-from runbell.handlers.jobs.actions import log_source
+from runbell.handlers.jobs import printed_metrics
+from runbell.handlers.jobs.actions import log_source, read_last_prints
 from runbell.handlers.services import report
 from runbell.handlers.tick.scope_pass import ScopePass
 from runbell.ports import LogSource
@@ -32,6 +33,19 @@ def find(work: ScopePass, jobs: list[Job]) -> Wave:
             if source := log_source(work.services, job, remote):
                 (failed if remote.phase == "failed" else others)[job.id] = job, source
     return failed | others if len(failed) + len(others) > FEW else {}
+
+
+def read_prints(work: ScopePass, jobs: list[Job]) -> None:
+    """The last printed metrics of the listed endings, in shared reads."""
+    listed = work.listing().by_name
+    ended = [
+        job
+        for job in jobs
+        if job.policy.printed_metrics
+        if (remote := listed.get(job.attempts[-1].remote_name or "")) and remote.ended
+    ]
+    for start in range(0, len(ended), printed_metrics.AT_ONCE):
+        read_last_prints(work.services, ended[start : start + printed_metrics.AT_ONCE], work.budget)
 
 
 def end(work: ScopePass, wave: Wave, look_at: Callable[[Job], bool]) -> None:

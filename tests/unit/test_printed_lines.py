@@ -1,0 +1,161 @@
+import json
+import math
+import random
+
+import pytest
+
+from runbell.adapters.vertex.log_wave import LogWave
+from runbell.core.job.remote import Scope
+from runbell.core.metrics.printed import LineReader, Memory
+from runbell.ports import LogSource
+
+
+def curves(names, entries, *, ended=True):
+    """Each entry gets a new reader and a stored memory, as if every tick found one."""
+    memory, found = Memory(), {}
+    for entry in [*entries, *[None] * ended]:
+        memory = Memory.model_validate_json(memory.model_dump_json())
+        reader = LineReader(names, memory)
+        for name, step, value in reader.finish() if entry is None else reader.read(entry):
+            found.setdefault(name, {})[step] = value
+    return found
+
+
+@pytest.mark.parametrize(
+    ("line", "point"),
+    [
+        ("loss=0.1", {1: 0.1}),
+        ("INFO 12:00:01 step=30 loss = -1.5e-03, lr=1", {30: -0.0015}),
+        ("Epoch [4/10] loss: .5.", {4: 0.5}),
+        ('{"epoch": 2, "step": 70.0, "val_loss": 9, "loss": 3}', {70: 3}),
+        ("{'loss': np.float64(0.25)}", {1: 0.25}),
+        ("loss: tensor(2., grad_fn=<Mean>)", {1: 2}),
+        ("\x1b[32mloss\x1b[0m: \x1b[1m7\x1b[0m\r", {1: 7}),
+        ("\rloss=3\rloss=2\rloss=1", {1: 1}),
+        ("loss=3\b\b\b\b\b\bloss=2", {1: 2}),
+        ('{"loss": -Infinity}', {1: -math.inf}),
+        ("loss: inf", {1: math.inf}),
+    ],
+)
+def test_a_value_is_read_with_its_step(line, point):
+    assert curves(["loss"], [line]) == {"loss": point}
+
+
+@pytest.mark.parametrize("line", ["loss: nan", '{"loss": NaN}', "{'loss': 'nan'}", "1/1 - 0s - loss: -nan"])
+def test_nan_is_a_value(line):
+    assert math.isnan(curves(["loss"], [line])["loss"][1])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("val_loss=1", "train/loss: 1", "test-loss:1", "a.loss=1", "Val loss: 1", "valid_0's loss: 1"),
+        *("loss_scale=1", "Loss=1", "loss: information", "loss: nano", "loss=1.2.3", "loss=12ms", "loss="),
+        "Epoch 2: loss improved from 0.5 to 0.4",
+    ],
+)
+def test_what_only_looks_like_the_metric_is_left_out(line):
+    assert curves(["loss"], [line]) == {}
+
+
+def keras_2(done, text, final=False):
+    return f"{done}/3 [{'=' * done}>..] - {'1s 4ms/step' if final else 'ETA: 0s'} - {text}"
+
+
+def keras_3(done, text, final=False):
+    return f"\x1b[1m{done}/3\x1b[0m \x1b[32m━━━\x1b[0m\x1b[37m━\x1b[0m \x1b[1m0s\x1b[0m 4ms/step - {text}"
+
+
+@pytest.mark.parametrize("frame", [keras_2, keras_3])
+@pytest.mark.parametrize("cut", [False, True])
+def test_a_keras_bar_counts_once_an_epoch_and_evaluate_does_not(frame, cut):
+    entries = []
+    for epoch in (1, 2):
+        frames = [frame(done, f"loss: {9 - done}.0000") for done in (1, 2, 3)]
+        frames.append(frame(3, f"loss: 0.{epoch}000 - val_loss: {epoch}.0000e-04", final=True))
+        entries += [f"Epoch {epoch}/2", *(frames if cut else ["\r" + ("\b" * 70 + "\r").join(frames)])]
+    entries.append(frame(3, "loss: 5.0000", final=True))
+    assert curves(["loss", "val_loss"], entries) == {"loss": {1: 0.1, 2: 0.2}, "val_loss": {1: 1e-4, 2: 2e-4}}
+
+
+def test_keras_lines_take_the_epoch_of_their_heading():
+    entries = ["Epoch 6/7", "40/40 - 2s - 50ms/step - loss: 0.5000"]
+    entries += ["Epoch 7/7", "40/40 - 2s - loss: 0.4000 - 2s/epoch - 50ms/step", "8/8 - 0s - loss: 9.0000"]
+    assert curves(["loss"], entries) == {"loss": {6: 0.5, 7: 0.4}}
+
+
+def bar(epoch, done, value=None):
+    shown = "" if value is None else f", val_loss={value}"
+    return f"\rEpoch {epoch}: {done * 25:3}%|██  | {done}/4 [00:01<00:01, 3.10it/s, v_num=0{shown}]"
+
+
+@pytest.mark.parametrize("cut", [False, True])
+def test_lightnings_bar_does_not_report_the_last_epochs_value_again(cut):
+    frames = [bar(0, 2), bar(0, 4), bar(0, 4, 0.9), bar(0, 0, 0.9), *(bar(1, n, 0.9) for n in (0, 2, 4))]
+
+    def read(frames):
+        return curves(["val_loss"], frames if cut else ["".join(frames)], ended=False)["val_loss"]
+
+    assert read(frames) == {0: 0.9}
+    assert read([*frames, bar(1, 4, 0.7)]) == {0: 0.9, 1: 0.7}
+    assert read([*frames, bar(2, 0, 0.9)]) == {0: 0.9, 1: 0.9}
+
+
+def test_bars_with_no_epoch_count_once_each_and_the_end_gives_an_unfinished_ones_value():
+    frames = [(1, 9), (2, 8), (2, 8), (1, 7), (2, 6), (1, 5)]
+    entries = [f"\r {n * 50}%|█| {n}/2 [00:01<00:01, 1it/s, loss={value}]" for n, value in frames]
+    assert curves(["loss"], entries) == {"loss": {1: 8, 2: 6, 3: 5}}
+
+
+@pytest.mark.parametrize("written", [float, "{:.4g}".format])
+def test_hugging_faces_dicts_are_counted_though_some_epochs_are_whole(written):
+    def line(**values):
+        return "\r 50%|█ | 2/4 [00:01<00:01, 1it/s]" + str({k: written(v) for k, v in values.items()})
+
+    entries = [line(loss=9 - n, learning_rate=5e-5, epoch=n / 2) for n in (1, 2, 3, 4)]
+    entries += [line(eval_loss=0.5, epoch=2), line(train_loss=7, epoch=2)]
+    assert curves(["loss", "eval_loss"], entries) == {"loss": {1: 8, 2: 7, 3: 6, 4: 5}, "eval_loss": {2: 0.5}}
+
+
+def test_boosting_rounds_are_steps_and_the_best_one_is_not_read_twice():
+    xgboost = ["[0]\ttrain-auc:0.60+0.01\tvalidation_0-auc:0.50000", "[5]\tvalidation_0-auc:0.90000"]
+    assert curves(["validation_0-auc", "auc"], xgboost) == {"validation_0-auc": {0: 0.5, 5: 0.9}}
+    lightgbm = ["[2]\ttraining's auc: 1\tvalid_1's auc: 0.7", "Early stopping, best iteration is:"]
+    assert curves(["valid_1's auc"], [*lightgbm, "[1]\tvalid_1's auc: 0.8"]) == {"valid_1's auc": {2: 0.7}}
+
+
+def test_a_step_that_starts_again_with_each_epoch_is_counted_on():
+    entries = [f"Epoch [{e}/2], Step [{s}/20], Loss: {e}.{s}" for e in (1, 2) for s in (10, 20)]
+    assert curves(["Loss"], entries) == {"Loss": {10: 1.1, 20: 1.2, 30: 2.1, 40: 2.2}}
+
+
+@pytest.mark.parametrize(
+    "piece", ["1", " ", "loss", "loss=", "loss:1e", " [0:00<", "1/1 ", "\b", "\x1b[", "\x1b]", "epoch ", "a"]
+)
+def test_a_value_is_found_after_a_full_entry_that_would_stall_a_backtracking_reader(piece):
+    assert curves(["acc", "loss"], [piece * (2**18 // len(piece)) + "\nacc=1"]) == {"acc": {1: 1}}
+
+
+def test_no_mix_of_pieces_gives_a_step_that_cannot_be_stored():
+    pieces = ["loss=1", "loss: nan", "\r", "\n", " ", "9" * 15, "step=", "epoch ", "1e-99", "[3]\t", ".", "٣"]
+    pieces += ["Epoch 1/2", "2/2 - 1s - ", " [00:01<", "]", "2/2", "Epochs: 5%", "-"]
+    rng, steps = random.Random(1), []
+    for _ in range(300):
+        entries = ["".join(rng.choices(pieces, k=8)) for _ in range(5)]
+        steps += curves(["loss"], entries).get("loss", {})
+    assert steps and all(type(step) is int and 0 <= step < 2**63 for step in steps)
+
+
+def test_structured_entries_are_searched_for_and_read_with_or_without_a_message():
+    payloads = [{"loss": 0.5, "step": 10}, {"message": "evaluated", "loss": "0.4", "step": 20, "pid": 7}]
+    entries = [
+        {"jsonPayload": payload, "resource": {"labels": {"job_id": "1"}}, "timestamp": "2026-01-01T00:00:00Z"}
+        for payload in payloads
+    ]
+    source = LogSource(Scope("custom", "p", "l"), "projects/p/locations/l/customJobs/1", 0)
+
+    def fetch(terms, *_):
+        return (entries if f"jsonPayload.{json.dumps('loss')}:*" in " ".join(terms) else []), ""
+
+    page = LogWave([source], fetch).search({source: ""}, ["loss"], [], to_the_end=False)[source]
+    assert curves(["loss"], [line.text for line in page.lines]) == {"loss": {10: 0.5, 20: 0.4}}
