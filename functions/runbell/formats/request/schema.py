@@ -118,6 +118,7 @@ _REQUEST: Keys = {
     "warn": (_or_none(_mapping(_THRESHOLDS)), "Sends an alert past any of these."),
     "limits": (_or_none(_mapping(_THRESHOLDS)), "Ends the job past any of these."),
     "early_stopping": (_or_none(_mapping(_EARLY_STOPPING)), "Stops a job that has done its best."),
+    "printed_metrics": (_list(_TEXT), "The names of metrics to read from what the job prints."),
     "notify": (_list(_TEXT), "The channels for alerts, in place of the default ones."),
     "queue": (_TEXT, "The queue to wait in."),
     "priority": (_integer(-100, 100), "In a queue, higher goes first."),
