@@ -22,6 +22,7 @@ locals {
     RUNBELL_STAGING_BUCKET   = var.staging_bucket
     RUNBELL_LOG_VIEWS        = join(",", local.log_view_names)
     RUNBELL_DASHBOARD_URL    = var.dashboard_url
+    RUNBELL_PRICES           = length(var.prices) > 0 ? jsonencode(var.prices) : null
     RUNBELL_SUBMARINE_URL    = var.submarine_url
     RUNBELL_CALL_TIMEOUT     = "${var.call_timeout_seconds}s"
     RUNBELL_RETENTION        = "${var.retention_days}d"

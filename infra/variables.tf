@@ -129,6 +129,21 @@ variable "dashboard_url" {
   }
 }
 
+variable "prices" {
+  description = "Dollars an hour that replace the packaged list prices, by machine, accelerator or disk."
+  type        = map(number)
+  default     = {}
+
+  validation {
+    condition = alltrue([
+      for key, price in var.prices : price >= 0 && price <= 1000000 && can(regex(
+        "^([a-z]+(-[a-z]+)+[0-9]+/)?((STANDARD|SPOT|FLEX_START)/)?([a-z][a-z0-9]*(-[a-z0-9]+)+|(NVIDIA|TPU|AMD)[A-Z0-9_]+)$", key
+      ))
+    ])
+    error_message = "Give prices from 0 up, under keys such as n1-standard-4, NVIDIA_L4 or europe-west4/SPOT/NVIDIA_L4."
+  }
+}
+
 variable "submarine_url" {
   description = "The Submarine server."
   type        = string

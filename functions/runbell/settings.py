@@ -21,6 +21,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, Settin
 from runbell.core.alerts.routing import DEFAULT_EVENTS, SHORT_NAMES
 from runbell.core.duration import parse_duration
 from runbell.core.errors import InvalidInput
+from runbell.core.money.overrides import read_overrides
 from runbell.core.staging import staging_buckets
 
 _CHANNEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
@@ -178,6 +179,9 @@ class Settings(BaseSettings):
     dashboard_url: BaseUrl | None = None
     emulator_url: BaseUrl | None = None
     channels: Annotated[Channels, NoDecode, BeforeValidator(_json)] = Field(default_factory=dict)
+    prices: Annotated[dict[str, float], NoDecode, BeforeValidator(read_overrides)] = Field(
+        default_factory=dict
+    )
     heartbeat_url: Annotated[Secret, AfterValidator(_web_url)] | None = None
 
     @property

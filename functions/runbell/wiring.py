@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from runbell.adapters.submarine.dialect import SubmarineDialect
 from runbell.core.job.remote import Scope
 from runbell.core.kinds import KINDS
-from runbell.core.rules import Dialect, Rules, Timing
+from runbell.core.rules import Dialect, Prices, Rules, Timing
 from runbell.handlers.health import status
 from runbell.handlers.services import Services
 from runbell.ports import Backend, Bus, Channel, Clock, Experiments, Logs, Metrics, Store, Throttled
@@ -79,10 +79,19 @@ def build(
         scale_out_at=None if bus else SCALE_OUT_AT,
         clock=clock,
         rules=Rules(
-            timing, {name: adapter.dialect for name, adapter in adapters.items()}, settings.dashboard_url
+            timing,
+            {name: adapter.dialect for name, adapter in adapters.items()},
+            _lazy(_prices, settings),
+            settings.dashboard_url,
         ),
     )
     return services
+
+
+def _prices(settings: Settings) -> Prices:
+    from runbell.formats.prices import ListPrices
+
+    return ListPrices(settings.prices)
 
 
 def _pubsub(settings: Settings) -> Bus:

@@ -74,6 +74,6 @@ def test_it_shows_which_channels_a_jobs_events_reach(deployment):
     runbell, _, _ = deployment
     runbell("submit", "--id", "loud", "--image", "example/train")
     runbell("submit", "--id", "quiet", "--image", "example/train", "--notify", "none")
-    assert "team gets succeeded" in runbell("doctor", "--job", "loud").stdout
+    assert "team gets retrying, succeeded" in runbell("doctor", "--job", "loud").stdout
     assert "They reach no channel" in runbell("doctor", "--job", "quiet").stdout
     assert "There is no job" in runbell("doctor", "--job", "absent", code=1).stdout

@@ -276,7 +276,7 @@ def test_a_queue_that_holds_all_it_can_refuses_new_requests_and_still_answers_re
 
 
 def test_the_fullest_ledger_fits_in_its_document(rig):
-    random, ledger = Random(0), Ledger(Queue(format=2, settings=QueueSettings(name="gpus")), {})
+    random, ledger = Random(0), Ledger(Queue(format=2, settings=QueueSettings(name="gpus")), {}, 0.0)
     for _ in range(MAX_PLACES + MAX_HELD):
         job_id, owner, age = random.randbytes(32).hex()[:63], "o" * 254, random.uniform(1e9, 2e9)
         ledger.waiters[rig.services.new_token()] = Waiter(job_id, owner, 8, 0, age, age + 3600, 1)

@@ -10,13 +10,14 @@ from runbell.core.alerts.routing import DEFAULT_EVENTS, groups_of, short_name
 from runbell.core.ids import digest
 from runbell.core.job.record import TERMINAL, Job
 from runbell.core.lifecycle.stage import stage
+from runbell.core.money.cost import hours_run, spent
 from runbell.core.queues.ledger import Queue, use_of
 from runbell.core.schedule import Schedule
 from runbell.handlers.health.report import health
 from runbell.handlers.records import codec
 from tests.simulation.fakes import SECRET
 
-LIMITS = {"queue_timeout": "queue", "run_timeout": "run", "silent": "silence"}
+LIMITS = {"queue_timeout": "queue", "run_timeout": "run", "silent": "silence", "over_cost": "cost"}
 
 
 class Promises:
@@ -63,6 +64,7 @@ class Promises:
     def on_write(self, before, after):
         if after.places.keys() - before.places.keys():
             within = after.settings.capacity.allow(*use_of(after)[0]) and not after.paused
+            assert not after.over_budget, f"{after.settings.name} admitted past its budget"
             assert within, f"{after.settings.name} admitted past its capacity"
 
     def adopted(self, remote):
@@ -78,8 +80,11 @@ class Promises:
         waited = min(at, remote.starts + 200) - job.attempts[remote.attempt - 1].created_at  # Lists lag.
         # A job that is first seen while it runs has only the backend's stamp to count from.
         waiting = any(n.state == "queued" and n.time >= remote.created for n in job.journal.history)
+        # The cost counts from an estimate of the start, which the backend's own time may correct.
         return (
-            waited >= (limits.queue or math.inf)
+            spent(job, at) + 0.05 * (not waiting)
+            >= (limits.cost or math.inf) - 0.03
+            or waited >= (limits.queue or math.inf)
             or at - (remote.starts if waiting else remote.created) >= (limits.run or math.inf)
             or (self.world.logs.hung(remote.name) and at - remote.starts >= (limits.silence or math.inf))
         )
@@ -131,7 +136,7 @@ class Promises:
         busy += [
             f"a leak in {name}"
             for name, queue in self.queues.items()
-            if not but_in and (queue.places or queue.held)
+            if not but_in and (queue.places or queue.held or queue.outbox)
         ]
         return (
             [job.id for job in self.jobs.values() if stage(job) != "closed" and not blocked(job)]
@@ -173,9 +178,16 @@ class Promises:
                 assert world.experiments.opened_late(job), f"{job.id} left its experiment run open"
         for remote in world.backend.jobs.values():
             assert not (remote.token and remote.live(world.now)), f"{remote.name} was left running"
+        self._check_spending()
         self._check_schedule()
         self._check_watches()
         self._check_alerts()
+
+    def _check_spending(self):
+        attempts = [attempt for job in self.jobs.values() for attempt in job.attempts]
+        for name, queue in self.queues.items():
+            cost = sum((a.per_hour or 0) * hours_run(a, math.inf) for a in attempts if a.queue == name)
+            assert math.isclose(sum(queue.days.values()), cost, abs_tol=1e-9), f"{name} miscounted its cost"
 
     def _check_schedule(self):
         if self.schedule:

@@ -114,8 +114,8 @@ class World:
         options = {
             "location": AWAY,
             "retry": chance.choice([{"max_attempts": 3}, {"fallbacks": [{"location": AWAY}]}]),
-            "warn": {"queue": 100, "run": 300, "silence": 200},
-            "limits": {chance.choice(["queue", "run", "silence"]): 400},
+            "warn": {"queue": 100, "run": 300, "silence": 200, "cost": 0.05},
+            "limits": chance.choice([{"queue": 400}, {"run": 400}, {"silence": 400}, {"cost": 0.1}]),
             "early_stopping": {"metric": "loss", "patience": 2},
             "experiment": {"name": "churn"},
         }
@@ -287,6 +287,8 @@ class World:
         }
         if self.stormy and self.chance.random() < 0.2:
             settings["capacity"]["accelerators"] = 1  # Below the size of some jobs that may be held.
+        if self.stormy and self.chance.random() < 0.3:
+            settings["budget"] = {"usd": 0.1, "per": "day"}
         queues.save(self.services(), name, formats.from_value(settings))
 
     def _watch(self):

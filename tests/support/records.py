@@ -5,8 +5,9 @@ from runbell.adapters.vertex.dialect import VertexDialect
 from runbell.core.job.record import Attempt, Job
 from runbell.core.job.request import Placement, Policy
 from runbell.core.rules import Rules, Timing
+from runbell.formats.prices import ListPrices
 
-RULES = Rules(Timing(), {"vertex": VertexDialect(), "submarine": SubmarineDialect()})
+RULES = Rules(Timing(), {"vertex": VertexDialect(), "submarine": SubmarineDialect()}, ListPrices({}))
 NOW = 1_800_000_000.0
 NAME = "projects/1/locations/us-central1/customJobs/5"
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from runbell.core.errors import Conflict
 from runbell.core.job import event
-from runbell.core.job.record import Ending, Hold, Job, State
+from runbell.core.job.record import Ending, Hold, Job, Meter, State
 from runbell.core.job.remote import Phase, Remote
 from runbell.core.job.request import Experiment, ExperimentNames, Placement, Policy, Retry, Thresholds
 from runbell.core.lifecycle import observations as o
@@ -38,6 +38,7 @@ def observations(token, now):
             o.Ticketed("q", token, 2),
             o.Admitted(token),
             o.Evicted(token),
+            o.Metered(token, Meter(per_hour=1.0, started_at=now)),
             o.LeftQueue(token),
         ),
         *(o.Held(token, revision, Hold(reason="paused", why="")) for revision in (0, 1)),

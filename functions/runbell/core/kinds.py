@@ -26,6 +26,8 @@ class Traits(NamedTuple):
     """The backend gives it a start time while it still waits."""
     wraps: str | None = None
     """It may run its program as a job of this kind, which then gets no alerts of its own."""
+    billed: Literal["machines and disks", "machines", None] = None
+    """What its price is made of. None if it has no price that its request shows."""
     default_timeout: float | None = None
     format: int = 1
     """The oldest stored format that knows it."""
@@ -34,13 +36,24 @@ class Traits(NamedTuple):
 _WEEK = 7 * 86400.0
 KINDS = {
     "custom": Traits(
-        "vertex", "output", silence=True, one_program=True, stamps_start_early=True, default_timeout=_WEEK
+        "vertex",
+        "output",
+        silence=True,
+        one_program=True,
+        stamps_start_early=True,
+        billed="machines and disks",
+        default_timeout=_WEEK,
     ),
-    "tuning": Traits("vertex", "output", silence=True, stamps_start_early=True),
-    "batch": Traits("vertex"),
+    "tuning": Traits("vertex", "output", silence=True, stamps_start_early=True, billed="machines and disks"),
+    "batch": Traits("vertex", billed="machines"),
     "pipeline": Traits("vertex", "states", stamps_start_early=True),
     "training_pipeline": Traits(
-        "vertex", watched="when named", stamps_start_early=True, wraps="custom", format=2
+        "vertex",
+        watched="when named",
+        stamps_start_early=True,
+        wraps="custom",
+        billed="machines and disks",
+        format=2,
     ),
     "model_tuning": Traits("vertex", watched="when named", format=2),
     "submarine": Traits(

@@ -15,6 +15,22 @@ class Links(TypedDict):
     console: str | None
     logs: str | None
     tensorboard: str | None
+    dashboard: NotRequired[str]
+    """Where RUNBELL_DASHBOARD_URL is set."""
+
+
+class Cost(TypedDict):
+    """An estimate at list prices, in dollars."""
+
+    usd: float
+    """So far, over all attempts."""
+    per_hour: float
+    """Of the latest attempt."""
+
+
+class Budget(TypedDict):
+    usd: float
+    per: str
 
 
 class Trial(TypedDict):
@@ -91,6 +107,8 @@ class Job(TypedDict):
     queue: str | None
     priority: int
     hold: Hold | None
+    cost: Cost | None
+    """Null if any price is unknown."""
     warn: dict[str, float]
     limits: dict[str, float]
     early_stopping: EarlyStopping | None
@@ -195,6 +213,9 @@ class Queue(TypedDict):
     match: dict[str, Any] | None
     capacity: dict[str, int]
     share: dict[str, Any] | None
+    budget: Budget | None
+    spent_usd: float
+    """In the budget's period, or with no budget, in this month."""
     paused: bool
     used: Use
     held: int

@@ -6,6 +6,8 @@ from typing import NamedTuple, Protocol
 from runbell.core.diagnosis.account import Account
 from runbell.core.job.record import Attempt, Job
 from runbell.core.job.remote import Remote
+from runbell.core.job.request import Placement
+from runbell.core.kinds import Kind
 from runbell.core.model import Seconds
 
 
@@ -24,10 +26,16 @@ class Dialect(Protocol):
     def read_error(self, remote: Remote) -> Account: ...
 
 
+class Prices(Protocol):
+    def per_hour(self, kind: Kind, placement: Placement) -> float | None:
+        """In dollars, for all of its machines. None if any part's price is unknown."""
+
+
 class Rules(NamedTuple):
     timing: Timing
     dialects: Mapping[str, Dialect]
     """By backend."""
+    prices: Prices
     dashboard_url: str | None = None
 
     def dialect(self, job: Job) -> Dialect:

@@ -24,7 +24,10 @@ def private_routes(services: Services) -> Blueprint:
 
     @routes.get("/jobs/<job_id>/channels")
     def get_channels(job_id: str) -> Response:
-        job, reached = view(job_records.require(services, job_id).job, services.rules), dict[str, list[str]]()
+        job, reached = (
+            view(job_records.require(services, job_id).job, services.rules, services.clock()),
+            dict[str, list[str]](),
+        )
         for name in (*get_args(State), "warning", "metrics"):
             for channel in notify.channels_for(services, {"type": JOB_PREFIX + name, "job": job}):
                 reached.setdefault(channel, []).append(name)

@@ -13,6 +13,7 @@ from runbell.core.diagnosis.excerpts import MAX_LOG_LINES
 from runbell.core.duration import format_duration
 from runbell.core.ids import is_id
 from runbell.core.job.hardware import describe_hardware
+from runbell.core.money.cost import dollars
 from runbell.core.text import longest, one_line, printable, shorten
 
 MAX_TEXT = 1500
@@ -29,6 +30,7 @@ _ICONS = {
     "retrying": "🔁",
     "warning": "⚠️",
     "overdue": "⚠️",
+    "budget": "💸",
     "skipped": "⏭️",
 }
 _VERBS = {
@@ -44,6 +46,7 @@ _VERBS = {
     "paused": "is paused",
     "skipped": "skipped a run",
     "overdue": "is overdue",
+    "budget": "is low on budget",
 }
 _LINKS = {"dashboard": "Dashboard", "console": "Console", "logs": "Logs", "tensorboard": "TensorBoard"}
 _PLAIN_URL = re.compile(
@@ -113,6 +116,9 @@ def describe(event: Data) -> Alert:
     if name == "rejected":
         facts = _present(Request=detail.get("request_id"), Message=detail.get("message_id"))
         return Alert(icon, "A request was rejected", message, facts)
+    if name == "budget":
+        reached = f"has reached {_line(detail.get('percent'))}% of its budget"
+        return Alert(icon, f"Queue {_line(detail.get('queue'))} {reached}", message)
     if schedule := _line(detail.get("schedule")):
         return Alert(icon, f"Schedule {schedule} {verb}", message)
     return Alert(icon, _line(event["type"]), message)
@@ -150,6 +156,7 @@ def _about_job(icon: str, name: str, verb: str, message: str, job: Data, detail:
             headline + (f" in {took}" if took else ""),
             *(_line(job.get(key), 200) for key in ("id", "output")),
             _metrics(job, 3),
+            _cost(job),
         ]
         return Alert(icon, " · ".join(filter(None, parts)), links=links[:1], quiet=True)
     headline += (f" after {took}" if took and name != "warning" else "") + (f" ({cause})" if cause else "")
@@ -160,6 +167,7 @@ def _about_job(icon: str, name: str, verb: str, message: str, job: Data, detail:
         Machine=describe_hardware(attempt),
         Region=attempt.get("location") or job.get("location"),
         Ran=_between(attempt.get("started_at"), attempt.get("ended_at")),
+        Cost=_cost(job) or ("unknown" if "cost" in job else None),
         Next=_last_note(job) if name == "retrying" else None,
         Schedule=job.get("schedule"),
     )
@@ -172,6 +180,11 @@ def _about_job(icon: str, name: str, verb: str, message: str, job: Data, detail:
         facts += (("Rerun", f"runbell rerun {job_id}"),)
     log = "\n".join(shorten(_text(line), 400) for line in _list(job.get("log_tail"))[-MAX_LOG_LINES:])
     return Alert(icon, headline, message, facts, log.strip("\n"), links)
+
+
+def _cost(job: Data) -> str:
+    usd = part(job, "cost").get("usd")
+    return f"{dollars(usd)} (list price estimate)" if isinstance(usd, int | float) else ""
 
 
 def _last_note(job: Data) -> Any:

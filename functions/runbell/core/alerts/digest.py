@@ -19,7 +19,17 @@ MAX_GROUPS = 200
 MAX_REMEMBERED = 10_000
 """Events and jobs that are known by a short hash. These bounds keep a channel inside one document."""
 
-_URGENCY = ("failed", "rejected", "overdue", "warning", "retrying", "cancelled", "skipped", "stopped")
+_URGENCY = (
+    "failed",
+    "rejected",
+    "overdue",
+    "budget",
+    "warning",
+    "retrying",
+    "cancelled",
+    "skipped",
+    "stopped",
+)
 _VARYING = re.compile(
     r"""[^\s'"]{0,200}[/\\][^\s'"]{0,400}"""  # A path or an address.
     r"""|(?<=['"])[\w.-]{1,200}\.[a-z]{2,8}(?=['"])"""  # A file's name.
@@ -127,7 +137,10 @@ def sameness(message: str) -> str:
 
 def _add(batch: Batch, event: Event, known_mentions: Mapping[str, str]) -> None:
     job, detail, state = part(event, "job"), part(event, "detail"), _text(short_name(event))
-    name, job_id = _text(job.get("name") or detail.get("schedule"), 128), _text(job.get("id"))
+    name, job_id = (
+        _text(job.get("name") or detail.get("schedule") or detail.get("queue"), 128),
+        _text(job.get("id")),
+    )
     cause = _text(detail.get("code") if state == "warning" else job.get("cause")) or None
     message = _text(detail.get("message") or job.get("message"), 400)
     error = (

@@ -8,7 +8,7 @@ from runbell.core.job.record import State
 CHANNEL_TEST = "runbell.channel.test"
 DIGEST = "runbell.channel.digest"
 """Made and sent within Runbell, and never published."""
-_JOBLESS = ("rejected", "skipped", "overdue")
+_JOBLESS = ("rejected", "skipped", "overdue", "budget")
 SHORT_NAMES = (*get_args(State), "warning", "metrics", *_JOBLESS)
 DEFAULT_EVENTS = ("succeeded", "stopped", "cancelled", "failed", "retrying", "warning", *_JOBLESS)
 

@@ -12,6 +12,7 @@ VERSION = 1
 JOB_PREFIX = "runbell.job."
 WARNING = "runbell.job.warning"
 METRICS = "runbell.job.metrics"
+BUDGET = "runbell.queue.budget"
 REJECTED = "runbell.request.rejected"
 
 
@@ -48,7 +49,11 @@ def attributes(encoded: str, source: str) -> dict[str, str]:
         "ce-id": event["id"],
         "ce-source": source,
         "ce-type": event["type"],
-        "ce-subject": job.get("id") or detail.get("schedule") or detail.get("request_id") or "request",
+        "ce-subject": job.get("id")
+        or detail.get("schedule")
+        or detail.get("queue")
+        or detail.get("request_id")
+        or "request",
         "ce-time": event["time"],
         "content-type": "application/json",
         "job_id": job.get("id"),

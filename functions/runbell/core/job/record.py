@@ -69,6 +69,8 @@ class Attempt(Model):
     started_at: Instant | None = None
     ended_at: Instant | None = None
     queue: Added[str | None] = None
+    per_hour: Added[float | None] = None
+    """Its price when it began, so that a new table does not rewrite the past. None if that was unknown."""
     claim: Claim | None = None
     remote_name: str | None = None
     remote_updated_at: Instant | None = None
@@ -109,6 +111,14 @@ class Hold(Model):
     why: str
 
 
+class Meter(Model):
+    """What an attempt costs, and when it ran."""
+
+    per_hour: float
+    started_at: Instant
+    ended_at: Instant | None = None
+
+
 class Ticket(Model):
     """An attempt's entry in a queue's ledger, as a waiter and then as a place."""
 
@@ -122,6 +132,8 @@ class Ticket(Model):
     listed: bool = False
     """The ledger has this revision, so the job can rest until the queue wakes it."""
     hold: Hold | None = None
+    meter: Meter | None = None
+    """The last that the ledger was given, or for a ticket to return, the final one."""
 
 
 class Queueing(Model):

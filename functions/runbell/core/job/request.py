@@ -27,6 +27,8 @@ FAILURE_CAUSES = (
     "queue_timeout",
     "run_timeout",
     "silent",
+    "idle",
+    "over_cost",
     "diverged",
     "expired",
     "partial",
@@ -49,6 +51,9 @@ class Thresholds(Model):
     queue: Seconds | None = None
     run: Seconds | None = None
     silence: Seconds | None = None
+    idle: Added[Seconds | None] = None
+    cost: Added[float | None] = None
+    """Dollars, over all attempts."""
 
 
 class Retry(Model):
@@ -85,6 +90,11 @@ class Policy(Model):
     def stops_on_event_files(self) -> bool:
         rule = self.early_stopping
         return rule is not None and rule.metric not in (self.printed_metrics or ())
+
+    @property
+    def format(self) -> int:
+        """Release 0.1 would let a job run past these limits."""
+        return 2 if self.limits.cost or self.limits.idle else 1
 
 
 class Experiment(Model):

@@ -1,6 +1,7 @@
 """A job as the API, the command line and events show it."""
 
 from datetime import UTC, datetime
+from runbell.core.money import cost
 from typing import cast, overload
 
 from runbell.core import replies
@@ -20,11 +21,16 @@ def rfc3339(instant: Instant | None) -> str | None:
     return datetime.fromtimestamp(instant, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def view(job: Job, rules: Rules) -> replies.Job:
+def view(job: Job, rules: Rules, now: Instant) -> replies.Job:
     policy, outcome, ticket = job.policy, job.outcome, job.queueing.ticket
     links = rules.dialect(job).links(job, job.attempts[-1]) if job.attempts else {}
+    shown: replies.Links = {
+        "console": links.get("console"),
+        "logs": links.get("logs"),
+        "tensorboard": links.get("tensorboard"),
+    }
     if rules.dashboard_url:
-        links["dashboard"] = f"{rules.dashboard_url}/jobs/{job.id}"
+        shown["dashboard"] = f"{rules.dashboard_url}/jobs/{job.id}"
     return {
         "id": job.id,
         "name": job.name,
@@ -43,11 +49,7 @@ def view(job: Job, rules: Rules) -> replies.Job:
         "ended_at": rfc3339(job.ended_at),
         "remote_name": job.attempts[-1].remote_name if job.attempts else None,
         "output": job.placement.output,
-        "links": {
-            "console": links.get("console"),
-            "logs": links.get("logs"),
-            "tensorboard": links.get("tensorboard"),
-        },
+        "links": shown,
         "metrics": job.results.metrics,
         "best_trial": cast(replies.Trial | None, job.results.best_trial),
         "schedule": job.schedule,
@@ -59,6 +61,7 @@ def view(job: Job, rules: Rules) -> replies.Job:
         "queue": job.attempts[-1].queue if job.attempts else None,
         "priority": policy.priority or 0,
         "hold": hold_view(ticket.queue, ticket.hold) if ticket and ticket.hold else None,
+        "cost": _cost(job, rules, now),
         "warn": policy.warn.model_dump(exclude_none=True),
         "limits": policy.limits.model_dump(exclude_none=True),
         "early_stopping": _stopping(policy.early_stopping) if policy.early_stopping else None,
@@ -69,6 +72,13 @@ def view(job: Job, rules: Rules) -> replies.Job:
         ],
         "attempts": [_attempt(job, attempt) for attempt in job.attempts],
     }
+
+
+def _cost(job: Job, rules: Rules, now: Instant) -> replies.Cost | None:
+    rate = job.attempts[-1].per_hour if job.attempts else rules.prices.per_hour(job.kind, job.placement)
+    if rate is None or not cost.is_priced(job):
+        return None
+    return {"usd": round(cost.spent(job, now), 6), "per_hour": rate}
 
 
 def hold_view(queue: str, hold: Hold, position: int | None = None) -> replies.Hold:

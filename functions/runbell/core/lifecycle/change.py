@@ -59,7 +59,7 @@ class Change:
     def emit(self, event_type: str, **detail: Any) -> None:
         job, journal = self.job, self.job.journal
         number = journal.sequence = journal.sequence + 1
-        event_id, shown = f"{job.id}-{job.nonce}-{number}", view(job, self.rules)
+        event_id, shown = f"{job.id}-{job.nonce}-{number}", view(job, self.rules, self.now)
         data = event.encode(event_id, event_type, self.now, detail, job=shown, sequence=number)
         journal.outbox = _capped([*journal.outbox, Unsent(sequence=number, type=event_type, data=data)])
 

@@ -69,6 +69,8 @@ def _apply_news(change: Change, observation: o.Observation) -> None:
             holding.held(change, observation)
         case o.Admitted(token):
             holding.admitted(change.job, token)
+        case o.Metered():
+            holding.metered(change.job, observation)
         case o.Evicted(token):
             holding.evicted(change, token)
         case o.CreateRefused():
@@ -139,5 +141,7 @@ def _change_policy(change: Change, update: o.PolicyChanged) -> None:
         return
     if job.live and policy.early_stopping != job.policy.early_stopping:
         job.live.warned = tuple(name for name in job.live.warned if name != "metric")
-    job.policy = policy
+    if job.attempts and policy.warn.cost != job.policy.warn.cost:
+        job.attempts[-1].warned = tuple(name for name in job.attempts[-1].warned if name != "cost")
+    job.policy, job.format = policy, max(job.format, policy.format)
     change.note("settings updated")

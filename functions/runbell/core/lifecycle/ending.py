@@ -9,6 +9,7 @@ from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import Change
 from runbell.core.masking import mask_within
 from runbell.core.model import Instant, Seconds
+from runbell.core.money.cost import reached_at
 
 TWIN_WATCH = 3600.0
 """How long after its end a job with abandoned claims still looks for twins."""
@@ -109,7 +110,10 @@ def end_attempt(change: Change, ending: Ending, *, at: Instant | None = None) ->
     job.cancellation.intent = job.sight.lost_since = job.launch.not_before = None
     holding.return_ticket(job)
 
-    if ending.state == "failed" and _may_retry(job, ending.cause):
+    retried = ending.state == "failed" and _may_retry(job, ending.cause)
+    if retried and reached_at(job, job.policy.limits.cost) <= change.now:
+        job.outcome.message = f"{ending.message} It is not retried, since it has reached limits.cost."
+    elif retried:
         if (repeats := made - len(job.placements)) >= 0:
             # Half a tick short, so that jitter does not push it past the tick that it is meant for.
             job.launch.not_before = change.now + change.timing.tick * (

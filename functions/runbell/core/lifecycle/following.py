@@ -10,6 +10,7 @@ from runbell.core.lifecycle.change import Change
 from runbell.core.lifecycle.ending import ask_to_end, end_attempt, intended, warn_if_not_ending
 from runbell.core.lifecycle.thresholds import CLOCKS, counting_from
 from runbell.core.model import Instant
+from runbell.core.money.cost import dollars, reached_at, spent
 from runbell.core.text import one_line
 
 UNREACHABLE_QUIET = 3600.0
@@ -49,7 +50,21 @@ def follow(change: Change, attempt: Attempt, remote: Remote) -> None:
     if remote.phase == "queued":
         check_clock(change, "queue")
     if state != "cancelling":
+        check_cost(change)
         check_clock(change, "run")
+
+
+def check_cost(change: Change) -> None:
+    job = change.job
+    warn, limit = job.policy.warn.cost, job.policy.limits.cost
+    if intended(job) or not (warn or limit):
+        return
+    so_far = f"Has cost about {dollars(spent(job, change.now))} at list prices"
+    if warn and reached_at(job, warn) <= change.now:
+        change.warn_once("cost", f"{so_far} (warn.cost is {dollars(warn)}).")
+    if limit and reached_at(job, limit) <= change.now:
+        message = f"{so_far}, past limits.cost of {dollars(limit)}."
+        ask_to_end(change, Ending(state="failed", cause="over_cost", message=message))
 
 
 def check_clock(change: Change, clock: str, at: Instant | None = None) -> None:

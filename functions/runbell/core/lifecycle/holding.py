@@ -2,7 +2,7 @@
 
 import math
 
-from runbell.core.job.record import Job, Outcome, Ticket
+from runbell.core.job.record import Job, Meter, Outcome, Ticket
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle import thresholds
 from runbell.core.lifecycle.change import Change
@@ -16,6 +16,8 @@ def next_action(job: Job) -> o.Action | None:
     ticket = job.queueing.ticket
     if job.queueing.to_return:
         return o.LeaveQueue(job.queueing.to_return[0])
+    if ticket and (meter := _meter(job)) and meter != ticket.meter:
+        return o.StartMeter(ticket.model_copy(update={"meter": meter}))
     return o.JoinQueue() if ticket and not (ticket.admitted or ticket.listed) else None
 
 
@@ -71,7 +73,19 @@ def evicted(change: Change, token: str) -> None:
 def return_ticket(job: Job) -> None:
     if ticket := job.queueing.ticket:
         job.queueing.ticket = None
-        job.queueing.to_return += (Ticket(queue=ticket.queue, token=ticket.token),)
+        job.queueing.to_return += (Ticket(queue=ticket.queue, token=ticket.token, meter=_meter(job)),)
+
+
+def metered(job: Job, news: o.Metered) -> None:
+    if (ticket := job.queueing.ticket) and ticket.token == news.token:
+        job.queueing.ticket = ticket.model_copy(update={"meter": news.meter})
+
+
+def _meter(job: Job) -> Meter | None:
+    attempt = job.attempts[-1]
+    if attempt.started_at is None or not attempt.per_hour:
+        return None
+    return Meter(per_hour=attempt.per_hour, started_at=attempt.started_at, ended_at=attempt.ended_at)
 
 
 def left(job: Job, token: str) -> None:

@@ -8,7 +8,7 @@ from runbell.core.lifecycle import follow_ups, holding
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import Change
 from runbell.core.lifecycle.ending import end_attempt, intended
-from runbell.core.lifecycle.following import check_clock
+from runbell.core.lifecycle.following import check_clock, check_cost
 from runbell.core.lifecycle.states import WAITING
 from runbell.core.model import Instant
 
@@ -28,6 +28,7 @@ def wait(change: Change) -> None:
     if can_claim(change.job):
         change.job.sight.lost_since = None
         holding.stop_showing_as_held(change)
+        check_cost(change)
         check_clock(change, "queue")
 
 
@@ -42,7 +43,11 @@ def ticketed(change: Change, news: o.Ticketed) -> None:
 def _begin_attempt(change: Change) -> None:
     job = change.job
     if job.live is None:
-        job.attempts = (*job.attempts, Attempt(number=len(job.attempts) + 1, created_at=change.now))
+        number = len(job.attempts) + 1
+        rate = change.rules.prices.per_hour(job.kind, job.placement_of(number))
+        # The cost covers all attempts, so its warning comes once a job.
+        warned = ("cost",) if job.attempts and "cost" in job.attempts[-1].warned else ()
+        job.attempts += (Attempt(number=number, created_at=change.now, per_hour=rate, warned=warned),)
     job.launch.not_before = None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from runbell.core.job.record import Ending, Hold, Job, Ticket
+from runbell.core.job.record import Ending, Hold, Job, Meter, Ticket
 from runbell.core.job.remote import LogLine, Remote, Scope
 from runbell.core.job.request import EarlyStopping, ExperimentNames, Policy
 from runbell.core.metrics.series import Value
@@ -44,6 +44,14 @@ class Evicted:
     """This ticket's queue has been deleted."""
 
     token: str
+
+
+@dataclass(frozen=True, slots=True)
+class Metered:
+    """The ledger counts this ticket's cost by this meter."""
+
+    token: str
+    meter: Meter
 
 
 @dataclass(frozen=True, slots=True)
@@ -199,6 +207,7 @@ Observation = (
     | Held
     | Admitted
     | Evicted
+    | Metered
     | LeftQueue
     | Claiming
     | CreateRefused
@@ -229,6 +238,13 @@ class Launch:
 @dataclass(frozen=True, slots=True)
 class JoinQueue:
     """Come back with Admitted, Held or Evicted."""
+
+
+@dataclass(frozen=True, slots=True)
+class StartMeter:
+    """Come back with Metered."""
+
+    ticket: Ticket
 
 
 @dataclass(frozen=True, slots=True)
@@ -268,7 +284,7 @@ class FollowUp:
     name: str
 
 
-Action = Launch | JoinQueue | LeaveQueue | Create | Cancel | Gather | OpenExperiment | FollowUp
+Action = Launch | JoinQueue | StartMeter | LeaveQueue | Create | Cancel | Gather | OpenExperiment | FollowUp
 
 
 class Decision(NamedTuple):

@@ -4,6 +4,7 @@ import math
 
 from runbell.core.job.record import Job
 from runbell.core.model import Instant
+from runbell.core.money.cost import reached_at
 
 CLOCKS = {
     "queue": ("queue_timeout", "Waited {} to start"),
@@ -36,4 +37,6 @@ def due_at(job: Job, clock: str) -> Instant:
 
 
 def next_due(job: Job) -> Instant:
-    return min(due_at(job, clock) for clock in CLOCKS)
+    warn = None if job.attempts and "cost" in job.attempts[-1].warned else job.policy.warn.cost
+    costs = (reached_at(job, usd) for usd in (warn, job.policy.limits.cost))
+    return min(*costs, *(due_at(job, clock) for clock in CLOCKS))

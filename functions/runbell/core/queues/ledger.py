@@ -13,11 +13,16 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from runbell.core.job.record import Hold, Job
+from runbell.core.ids import digest
+from runbell.core.job import event
+from runbell.core.job.record import Hold, Job, Meter
 from runbell.core.model import Instant, Model, Record
+from runbell.core.money.cost import dollars
+from runbell.core.queues.budget import ALERT_AT, DAY, Budget, Told, add_to_days, metered, period_start
 from runbell.core.queues.queue import QueueSettings
 
 CHECK_EVERY = 3600.0
+_MAX_UNSENT = 20
 _REREAD = 0.0
 """The `wake_at` of a waiter whose share is out of date. It is due at once, and gets no place until then."""
 
@@ -28,6 +33,7 @@ class Place(Model):
     accelerators: int
     checked_at: Instant = 0.0
     """When a tick last saw that its job knows of it."""
+    meter: Meter | None = None
 
 
 class Waiter(NamedTuple):
@@ -52,10 +58,37 @@ class Queue(Record):
     held: int = 0
     wake_at: Instant | None = None
     """The earliest of its waiters'."""
+    days: dict[int, float] = Field(default_factory=dict)
+    """What ended attempts cost on each of the last days."""
+    over_budget: bool = False
+    """As it was at the last change. Time alone can make it wrong, and a tick then changes the queue."""
+    told: Told | None = None
+    outbox: tuple[str, ...] = ()
+
+    def spent(self, now: Instant) -> float:
+        """In the budget's period, or with no budget, in this month."""
+        since = period_start(self.settings.budget.per if self.settings.budget else "month", now)
+        running = (metered(place.meter, since, now) for place in self.places.values() if place.meter)
+        return sum(running) + sum(usd for day, usd in self.days.items() if since <= day * DAY <= now)
+
+    def budget_reached(self, now: Instant) -> int:
+        """The highest of the alerts' percentages that has been spent, or 0."""
+        if (budget := self.settings.budget) is None:
+            return 0
+        spent = self.spent(now)
+        return max((percent for percent in ALERT_AT if spent >= budget.usd * percent / 100), default=0)
+
+    def percent_told(self, now: Instant) -> int:
+        budget, told = self.settings.budget, self.told
+        return told.percent if budget and told and told.period_start == period_start(budget.per, now) else 0
+
+    def has_budget_news(self, now: Instant) -> bool:
+        reached = self.budget_reached(now)
+        return reached > self.percent_told(now) or self.over_budget != (reached == 100)
 
     def has_work(self, now: Instant) -> bool:
         waiters_due = self.held and (self.deleted or (self.wake_at is not None and self.wake_at <= now))
-        return bool(waiters_due or self.unchecked(now))
+        return bool(waiters_due or self.unchecked(now) or self.outbox or self.has_budget_news(now))
 
     def unchecked(self, now: Instant) -> list[str]:
         return [ticket for ticket, place in self.places.items() if abs(now - place.checked_at) >= CHECK_EVERY]
@@ -85,6 +118,7 @@ class Ledger:
     queue: Queue
     waiters: dict[str, Waiter]
     """By ticket."""
+    now: Instant
 
     def join(self, job: Job) -> None:
         """Adds the job's ticket, or brings its entry up to date."""
@@ -110,15 +144,20 @@ class Ledger:
         for place in self.queue.places.values():
             place.checked_at = 0
 
-    def leave(self, token: str) -> None:
-        self.queue.places.pop(token, None)
+    def leave(self, token: str, meter: Meter | None) -> None:
+        """The cost is booked in the write that frees the place, and so only once."""
+        if (place := self.queue.places.pop(token, None)) and (meter := meter or place.meter):
+            self.queue.days = add_to_days(self.queue.days, meter, self.now)
         self.waiters.pop(token, None)
 
     def admit(self) -> list[str]:
         """Gives a place to each waiter whose turn has come, and returns their tickets."""
         queue, settings, admitted = self.queue, self.queue.settings, []
         (total, shares), room = use_of(queue), settings.room
-        for token, waiter in () if queue.paused or queue.deleted else self._in_order(shares):
+        self._weigh_budget()
+        for token, waiter in (
+            () if queue.paused or queue.deleted or queue.over_budget else self._in_order(shares)
+        ):
             if waiter.wake_at == _REREAD:
                 continue
             share = shares[waiter.share].plus(waiter.accelerators)
@@ -154,6 +193,8 @@ class Ledger:
         (total, shares), caps = use_of(self.queue), settings.share
         if self.queue.paused:
             return Hold(reason="paused", why="the queue is paused")
+        if settings.budget and self.queue.over_budget:
+            return Hold(reason="budget", why=_spending(self.queue.spent(self.now), settings.budget))
         if not settings.could_ever_fit(waiter.accelerators):
             return Hold(
                 reason="capacity", why=f"it needs {waiter.accelerators} GPUs, more than the queue now allows"
@@ -168,6 +209,33 @@ class Ledger:
         if not settings.room.allow(*total.plus(waiter.accelerators)):
             return Hold(reason="capacity", why=in_use)
         return Hold(reason="ahead", why=f"{in_use}, and a larger job goes first")
+
+    def _weigh_budget(self) -> None:
+        queue, budget, reached = self.queue, self.queue.settings.budget, self.queue.budget_reached(self.now)
+        queue.over_budget = reached == 100
+        if budget is None:
+            queue.told = None
+            return
+        told = queue.percent_told(self.now)
+        for percent in ALERT_AT:
+            if told < percent <= reached and not queue.deleted:
+                queue.outbox = (*queue.outbox[-_MAX_UNSENT:], self._budget_event(budget, percent))
+        # A higher budget is heard about again when it, in its turn, is reached.
+        percent = max(reached, told if queue.told and queue.told.budget == budget else 0)
+        queue.told = Told(budget=budget, period_start=period_start(budget.per, self.now), percent=percent)
+
+    def _budget_event(self, budget: Budget, percent: int) -> str:
+        name, spent = self.queue.settings.name, self.queue.spent(self.now)
+        outcome = "New attempts are held, and running ones go on" if percent == 100 else "Jobs still start"
+        detail = {
+            "queue": name,
+            "percent": percent,
+            "spent_usd": round(spent, 2),
+            "budget": budget.model_dump(),
+            "message": f"{_spending(spent, budget)}, at list prices. {outcome}.",
+        }
+        event_id = f"budget-{name}-{digest(f'{budget.usd}/{percent}/{self.now}', 16)}"
+        return event.encode(event_id, event.BUDGET, self.now, detail)
 
     def _in_order(self, shares: defaultdict[str, Use]) -> Iterator[tuple[str, Waiter]]:
         """By priority, then the share that uses least, then age. The caller may add to `shares`."""
@@ -188,6 +256,11 @@ class Ledger:
             token = heapq.heappop(heads)[-1]
             yield token, self.waiters[token]
             step_up(self.waiters[token].share)
+
+
+def _spending(spent: float, budget: Budget) -> str:
+    when = "today" if budget.per == "day" else f"this {budget.per}"
+    return f"{dollars(spent)} of {dollars(budget.usd)} spent {when}"
 
 
 def _in_use(use: Use, accelerators: int | None, jobs: int | None) -> str:

@@ -9,6 +9,9 @@ from runbell.core.errors import InvalidInput
 from runbell.core.job.record import Job
 from runbell.core.job.request import Placement
 from runbell.core.model import Model
+from runbell.core.money.unpriced import price_way_out
+from runbell.core.queues.budget import Budget
+from runbell.core.rules import Prices
 
 MAX_PLACES = 2000
 """Whatever the capacity says. Places lie in the queue's document, which Firestore limits to 1 MiB."""
@@ -59,6 +62,7 @@ class QueueSettings(Model):
     match: Match | None = None
     capacity: Caps = Field(default_factory=Caps)
     share: Share | None = None
+    budget: Budget | None = None
 
     def share_of(self, job: Job) -> str:
         """Jobs with no owner, or without the label, are one share."""
@@ -97,7 +101,7 @@ def queue_for(job: Job, placement: Placement, queues: Iterable[QueueSettings]) -
     return min(matching, key=lambda queue: (-(queue.match or Match()).conditions, queue.name), default=None)
 
 
-def check_admissible(job: Job, standing: list[Standing]) -> None:
+def check_admissible(job: Job, standing: list[Standing], prices: Prices) -> None:
     """Raises InvalidInput for a request that would wait for ever, or names a queue that it cannot use."""
     queues = [each.settings for each in standing]
     placements = job.placements[: job.policy.retry.max_attempts]
@@ -108,8 +112,13 @@ def check_admissible(job: Job, standing: list[Standing]) -> None:
         instead = f"it belongs in {chosen[0].name}" if chosen[0] else "its match leaves the job out"
         raise InvalidInput(f'queue: the job cannot go in "{name}", since {instead}. Remove the key')
     for number, (placement, queue) in enumerate(zip(placements, chosen, strict=True)):
+        place = f"retry.fallbacks[{number - 1}]" if number else "job"
+        if queue and queue.budget and prices.per_hour(job.kind, placement) is None:
+            raise InvalidInput(
+                f"{place}: has no known price, and the queue {queue.name} has a budget. "
+                f"{price_way_out(job, placement)}"
+            )
         if queue and not queue.could_ever_fit(placement.accelerators):
-            place = f"retry.fallbacks[{number - 1}]" if number else "job"
             caps = (caps.accelerators for caps in (queue.capacity, queue.share) if caps)
             most = min(cap for cap in caps if cap is not None)
             raise InvalidInput(

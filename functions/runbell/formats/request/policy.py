@@ -110,14 +110,27 @@ def _thresholds(field: Field, current: Thresholds, kind: Kind | None) -> Thresho
     if field.is_none:
         return Thresholds()
     field.needs_format_beyond(("queue", "run", "silence"), 2)
-    seconds = current.model_dump()
-    for clock, member in field.members(list(seconds), keep_null=True).items():
-        seconds[clock] = None if member.is_none else member.duration()
-        if seconds[clock] == 0:
-            member.refuse("is zero. Write a longer time, or none")
-        elif seconds[clock] and clock == "silence" and kind and not KINDS[kind].silence:
-            member.refuse(f"does not fit a {kind} job. Remove it")
-    return Thresholds(**seconds)
+    values = current.model_dump()
+    for name, member in field.members(list(values), keep_null=True).items():
+        if member.is_none:
+            values[name] = None
+        elif name == "cost":
+            values[name] = read_dollars(member)
+        else:
+            values[name] = member.duration()
+            if values[name] == 0:
+                member.refuse("is zero. Write a longer time, or none")
+            elif values[name] and name == "silence" and kind and not KINDS[kind].silence:
+                member.refuse(f"does not fit a {kind} job. Remove it")
+    return Thresholds(**values)
+
+
+def read_dollars(field: Field) -> float | None:
+    pattern = r"\$?([0-9]{1,9}(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9])?"
+    text = field.matching(pattern, "is not an amount of dollars. Write it like 50 or 12.5")
+    if text is not None and float(text.removeprefix("$")) == 0:
+        field.refuse("is zero. Write a higher amount, or leave it out")
+    return None if text is None else float(text.removeprefix("$"))
 
 
 def _channels(field: Field, known: Collection[str] | None) -> tuple[str, ...]:

@@ -1,12 +1,14 @@
 """Queue files."""
 
-from typing import Any
+from typing import Any, get_args
 
+from runbell.core.queues.budget import Budget, Period
 from runbell.core.queues.queue import Caps, Match, QueueSettings, Share
 from runbell.formats.context import Context
 from runbell.formats.document.fields import Field
 from runbell.formats.document.reading import Document
 from runbell.formats.names import read_labels, read_location, read_own_name, read_project
+from runbell.formats.request.policy import read_dollars
 from runbell.formats.vertex.job_spec import read_strategy
 from runbell.formats.vertex.machines import read_accelerator
 
@@ -17,21 +19,22 @@ _STRATEGIES = {"ON_DEMAND": "STANDARD", "LOW_COST": "SPOT"}
 def read_queue(doc: Document, context: Context, name: str | None = None) -> QueueSettings:
     """`name` is the one that it is being saved under, if that is known. Raises InvalidInput."""
     root = doc.field()
-    given = _members(root, ("name", "match", "capacity", "share"))
+    given = _members(root, ("name", "match", "capacity", "share", "budget"))
     name = read_own_name(root, given.get("name"), name)
     match = _match(given["match"], context) if "match" in given else None
     capacity = Caps(**_caps(_members(given["capacity"], _CAPS))) if "capacity" in given else Caps()
     share = _share(given["share"]) if "share" in given else None
+    budget = _budget(given["budget"]) if "budget" in given else None
     root.report.raise_problems()
-    return QueueSettings(name=name or "", match=match, capacity=capacity, share=share)
+    return QueueSettings(name=name or "", match=match, capacity=capacity, share=share, budget=budget)
 
 
 def _members(field: Field, known: tuple[str, ...]) -> dict[str, Field]:
     """A value left out by mistake would lift a cap, and so start every held job at once."""
     given = field.members(known, keep_null=True)
     for key, member in given.items():
-        # The API shows a queue that has no match or no share with a null.
-        if member.is_null and key not in ("match", "share"):
+        # The API shows a queue that has no match, share or budget with a null.
+        if member.is_null and key not in ("match", "share", "budget"):
             member.refuse("has no value. Give it one, or remove the key")
     return {key: member for key, member in given.items() if not member.is_null}
 
@@ -67,3 +70,12 @@ def _share(field: Field) -> Share | None:
         r"owner|label:[^\s:=]{1,63}", 'is not a way to share. Write owner, or "label:KEY"'
     )
     return Share(by=by or "", **_caps(given))
+
+
+def _budget(field: Field) -> Budget | None:
+    given = _members(field, ("usd", "per"))
+    if given.keys() != {"usd", "per"}:
+        field.refuse("needs both usd and per. Write it like {usd: 5000, per: month}")
+        return None
+    usd, per = read_dollars(given["usd"]), given["per"].choice(get_args(Period), "a period")
+    return Budget.model_validate({"usd": usd, "per": per}) if usd and per else None

@@ -30,6 +30,8 @@ def act(
             news = gate.join(services, job, admitted)
             budget.queues = None if isinstance(news, o.Evicted) else budget.queues
             return news
+        case o.StartMeter(ticket):
+            return gate.start_meter(services, ticket, admitted)
         case o.LeaveQueue(ticket):
             return gate.leave(services, ticket, admitted)
         case o.Launch():

@@ -9,6 +9,7 @@ from runbell.core.job.request import MAX_ATTEMPTS, Policy
 from runbell.core.lifecycle import observations as o
 from runbell.core.masking import mask
 from runbell.core.metrics.ownership import log_directory
+from runbell.core.money.unpriced import check_cost_limit
 from runbell.core.text import one_line, printable
 from runbell.handlers.jobs import metrics, submit
 from runbell.handlers.jobs.advance import advance, apply
@@ -51,6 +52,8 @@ def update(services: Services, job_id: str, patch: formats.Document, *, by: str 
                 "early_stopping: reads the job's output directory, and it has none. Leave it out"
                 + (f", or use one of: {', '.join(names)}" if (names := policy.printed_metrics) else "")
             )
+        if changed.limits.cost != policy.limits.cost:
+            check_cost_limit(job, changed, services.rules.prices)
         return changed
 
     if job.traits.editable and not job.terminal and "job" in (patch.to_value() or ()):

@@ -47,7 +47,20 @@ def join(services: Services, job: Job, admitted: ledgers.Admitted) -> o.Observat
     return o.Held(ticket.token, ticket.revision, ledger.hold(ticket.token))
 
 
+def start_meter(services: Services, ticket: Ticket, admitted: ledgers.Admitted) -> o.Observation:
+    def start(ledger: Ledger) -> None:
+        if place := ledger.queue.places.get(ticket.token):
+            place.meter = ticket.meter
+
+    assert ticket.meter
+    with suppress(NotFound):
+        admitted += ledgers.change(services, ticket.queue, start)[1]
+    return o.Metered(ticket.token, ticket.meter)
+
+
 def leave(services: Services, ticket: Ticket, admitted: ledgers.Admitted) -> o.Observation:
     with suppress(NotFound):
-        admitted += ledgers.change(services, ticket.queue, lambda ledger: ledger.leave(ticket.token))[1]
+        admitted += ledgers.change(
+            services, ticket.queue, lambda ledger: ledger.leave(ticket.token, ticket.meter)
+        )[1]
     return o.LeftQueue(ticket.token)

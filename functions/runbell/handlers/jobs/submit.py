@@ -14,6 +14,7 @@ from runbell.core.job.request import Request
 from runbell.core.lifecycle import decisions
 from runbell.core.lifecycle.observations import Tick
 from runbell.core.masking import mask
+from runbell.core.money.unpriced import check_cost_limit
 from runbell.core.queues.queue import check_admissible
 from runbell.core.text import one_line, printable, shorten
 from runbell.handlers.jobs import gate
@@ -72,7 +73,8 @@ def submit(
         stored = StoredRequest(request.document, [variant.body for variant in request.variants])
         job = new_job(services, request, schedule, by)
         job.rerun_of, job.secrets_of = rerun_of, secrets_of
-        check_admissible(job, gate.standing_queues(services))
+        check_cost_limit(job, job.policy, services.rules.prices)
+        check_admissible(job, gate.standing_queues(services), services.rules.prices)
         if created := create(services, job, stored):
             return Accepted(advance(services, created, Tick()).job, True, request.warnings)
         entry = job_records.load(services, request.id)
@@ -119,7 +121,7 @@ def reject(services: Services, message: str, message_id: str, request_id: str | 
 
 def new_job(services: Services, request: Request, schedule: str | None, by: str | None = None) -> Job:
     return Job(
-        format=format_for(request.document),
+        format=max(format_for(request.document), request.policy.format),
         id=request.id,
         nonce=services.new_token(),
         name=request.name,

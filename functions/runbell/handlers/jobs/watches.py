@@ -185,6 +185,8 @@ def _follow(
         if its.default or (its.labels and its.labels.items() <= dict(remote.labels).items())
     ]
     name = formats.display_name_of(scope.kind, body)
+    placement = formats.placement_of(scope.kind, scope.location, body)
+    rate = services.rules.prices.per_hour(scope.kind, placement)
     job = Job(
         format=KINDS[scope.kind].format,
         id=record_id(remote.name),
@@ -194,11 +196,11 @@ def _follow(
         project=scope.project,
         labels=dict(remote.labels),
         policy=joint_policy(watches, defaults),
-        placements=(formats.placement_of(scope.kind, scope.location, body),),
+        placements=(placement,),
         tensorboard=formats.tensorboard_of(body),
         watched=True,
         created_at=created_at,
-        attempts=(Attempt(number=1, created_at=created_at, remote_name=remote.name),),
+        attempts=(Attempt(number=1, created_at=created_at, per_hour=rate, remote_name=remote.name),),
     )
     # Of someone else's job, only what must be masked is kept.
     entry = submit.create(services, job, StoredRequest(None, [{"env": secret_variables(body)}]))

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
 
+from runbell.core.model import Instant
 from runbell import formats
 from runbell.core import replies
 from runbell.core.errors import NotFound
@@ -61,11 +62,11 @@ def show(services: Services, name: str) -> replies.Queue:
         }
         for token, position in islice(ledger.positions().items(), WAITERS_SHOWN)
     ]
-    return view(ledger.queue) | {"places": list(map(entry, ledger.queue.places.values())), "waiting": waiting}
+    return view(ledger.queue, ledger.now) | {"places": list(map(entry, ledger.queue.places.values())), "waiting": waiting}
 
 
 def show_all(services: Services) -> list[replies.Queue]:
-    return [view(queue) for queue in ledgers.load_all(services, []) if not queue.deleted]
+    return [view(queue, services.clock()) for queue in ledgers.load_all(services, []) if not queue.deleted]
 
 
 def set_paused(services: Services, name: str, paused: bool) -> replies.Queue:
@@ -87,7 +88,7 @@ def delete(services: Services, name: str) -> None:
 
 def _delete_damaged(services: Services, name: str) -> None:
     """Its waiting list is lost, so a new one is made from the held jobs' own records."""
-    ledger, before = Ledger(Queue(format=2, settings=QueueSettings(name=name), deleted=True), {}), None
+    ledger, before = Ledger(Queue(format=2, settings=QueueSettings(name=name), deleted=True), {}, services.clock()), None
     while page := services.store.tagged_jobs(job_records.tag("held"), before=before, limit=500):
         for job, _ in codec.readable(Job, page):
             if job.queueing.ticket and job.queueing.ticket.queue == name:
@@ -98,13 +99,15 @@ def _delete_damaged(services: Services, name: str) -> None:
     _change(services, name, lambda ledger: None)
 
 
-def view(queue: Queue) -> replies.Queue:
+def view(queue: Queue, now: Instant) -> replies.Queue:
     used, settings = use_of(queue)[0], queue.settings
     return {
         "name": settings.name,
         "match": settings.match.model_dump(exclude_defaults=True) if settings.match else None,
         "capacity": settings.capacity.model_dump(exclude_none=True),
         "share": settings.share.model_dump(exclude_none=True) if settings.share else None,
+        "budget": {"usd": settings.budget.usd, "per": settings.budget.per} if settings.budget else None,
+        "spent_usd": round(queue.spent(now), 6),
         "paused": queue.paused,
         "used": {"accelerators": used.accelerators, "jobs": used.jobs},
         "held": queue.held,
@@ -122,7 +125,7 @@ def views_of(services: Services, jobs: Sequence[Job]) -> list[replies.Job]:
         return None, {}
 
     def shown(job: Job) -> replies.Job:
-        found, ticket = job_view(job, services.rules), job.queueing.ticket
+        found, ticket = job_view(job, services.rules, services.clock()), job.queueing.ticket
         if ticket and found["hold"]:
             ledger, positions = line(ticket.queue)
             if ledger and ticket.token in positions:

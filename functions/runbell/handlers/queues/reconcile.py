@@ -5,7 +5,7 @@ from functools import partial
 from runbell.core.job.record import Job
 from runbell.core.lifecycle import observations as o
 from runbell.core.model import Instant
-from runbell.core.queues.ledger import Ledger
+from runbell.core.queues.ledger import Ledger, Queue
 from runbell.handlers.jobs.advance import advance, start_admitted
 from runbell.handlers.jobs.call_budget import CallBudget
 from runbell.handlers.records import codec, job_records, ledgers
@@ -18,6 +18,8 @@ def reconcile(services: Services, name: str, deadline: Instant) -> None:
     budget, seen = CallBudget(services.clock, deadline, keeps_order=True), set[str]()
     while budget.in_time:
         ledger, now = ledgers.load(services, name)[0], services.clock()
+        if ledger.queue.has_budget_news(now):
+            ledger = ledgers.change(services, name, lambda _: None)[0]
         due: dict[str, tuple[str, o.Observation]] = {
             token: (ledger.queue.places[token].job_id, o.Admitted(token))
             for token in ledger.queue.unchecked(now)
@@ -29,6 +31,7 @@ def reconcile(services: Services, name: str, deadline: Instant) -> None:
                 due[token] = waiter.job_id, o.Evicted(token) if ledger.queue.deleted else o.Tick()
         batch = [token for token in due if token not in seen][:BATCH]
         if not batch:
+            _publish_outbox(services, ledger.queue)
             return
         seen.update(batch)
         found: dict[str, Job | None] = {}
@@ -36,6 +39,15 @@ def reconcile(services: Services, name: str, deadline: Instant) -> None:
             if budget.in_time:
                 _tell(services, token, *due[token], budget, found)
         start_admitted(services, ledgers.change(services, name, partial(_agree, found, now))[1], budget)
+
+
+def _publish_outbox(services: Services, queue: Queue) -> None:
+    def clear(ledger: Ledger) -> None:
+        ledger.queue.outbox = tuple(each for each in ledger.queue.outbox if each not in queue.outbox)
+
+    if queue.outbox:
+        services.publish_events(queue.outbox)
+        ledgers.change(services, queue.settings.name, clear)
 
 
 def _tell(
@@ -60,7 +72,8 @@ def _tell(
 def _agree(found: dict[str, Job | None], now: Instant, ledger: Ledger) -> None:
     for token, job in found.items():
         if job is None or not _holds(job, token):
-            ledger.leave(token)
+            returned = job.queueing.to_return if job else ()
+            ledger.leave(token, next((each.meter for each in returned if each.token == token), None))
         elif token in ledger.waiters or token in ledger.queue.places:
             ledger.join(job)
             if (

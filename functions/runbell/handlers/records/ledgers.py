@@ -43,14 +43,17 @@ def load(services: Services, name: str) -> tuple[Ledger, object]:
         waiters = (
             json.loads(zlib.decompress(services.store.blob("queues", name) or b"")) if queue.held else {}
         )
-        return Ledger(queue, {token: Waiter(*entry) for token, entry in waiters.items()}), stored.version
+        waiting = {token: Waiter(*entry) for token, entry in waiters.items()}
+        return Ledger(queue, waiting, services.clock()), stored.version
     except (zlib.error, ValueError, TypeError, AttributeError):
         raise codec.Unreadable(f"The waiting list of queue {name} is damaged.") from None
 
 
 def create(services: Services, queue: Queue) -> bool:
     with suppress(Stale):
-        services.store.create_if_absent("queues", queue.settings.name, row(services, Ledger(queue, {})))
+        services.store.create_if_absent(
+            "queues", queue.settings.name, row(services, Ledger(queue, {}, services.clock()))
+        )
         return True
     return False
 
@@ -64,7 +67,7 @@ def change(services: Services, name: str, edit: Callable[[Ledger], object]) -> t
                 # With no pause, the same processes collide again and again, and most lose every race.
                 time.sleep(random.uniform(0, min(_FIRST_PAUSE * 2**lost, _LONGEST_PAUSE)))
             ledger, version = load(services, name)
-            before = Ledger(ledger.queue.model_copy(deep=True), dict(ledger.waiters))
+            before = Ledger(ledger.queue.model_copy(deep=True), dict(ledger.waiters), ledger.now)
             edit(ledger)
             admitted = [(ledger.queue.places[token].job_id, token) for token in ledger.admit()]
             with suppress(Stale):

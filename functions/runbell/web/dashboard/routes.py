@@ -71,7 +71,7 @@ def dashboard_routes(services: Services) -> Blueprint:
         return page(
             "job.html",
             job=job,
-            links=view(job, services.rules)["links"],
+            links=view(job, services.rules, services.clock())["links"],
             health=None if job.terminal else health(services),
             lanes=timeline.lanes(job, services.clock(), services.rules.dialect(job)),
             charts=None if curves is None else charts.draw(curves),

@@ -1,0 +1,1 @@
+"""What jobs cost, as estimates at list prices."""
