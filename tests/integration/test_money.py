@@ -201,7 +201,7 @@ def test_a_job_that_spans_midnight_counts_for_its_part_and_the_channels_hear(rig
     with Chat() as chat:
         rig.configure(prices=SIXTY, channels={"team": chat.channel("google_chat")})
         rig.clock.now += 16 * HOUR - 300
-        budget(rig, 10)
+        budget(rig, 11)
         rig.submit()
         rig.tick(14)
         end(rig)

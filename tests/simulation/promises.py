@@ -82,8 +82,7 @@ class Promises:
         waiting = any(n.state == "queued" and n.time >= remote.created for n in job.journal.history)
         # The cost counts from an estimate of the start, which the backend's own time may correct.
         return (
-            spent(job, at) + 0.05 * (not waiting)
-            >= (limits.cost or math.inf) - 0.03
+            spent(job, at) + 0.05 * (not waiting) >= (limits.cost or math.inf) - 0.03
             or waited >= (limits.queue or math.inf)
             or at - (remote.starts if waiting else remote.created) >= (limits.run or math.inf)
             or (self.world.logs.hung(remote.name) and at - remote.starts >= (limits.silence or math.inf))

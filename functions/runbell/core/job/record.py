@@ -67,6 +67,8 @@ class Attempt(Model):
     cause: str | None = None
     created_at: Instant
     started_at: Instant | None = None
+    own_start: Added[Instant | None] = None
+    """The same as `started_at`, unless release 0.1 has set that since."""
     ended_at: Instant | None = None
     queue: Added[str | None] = None
     per_hour: Added[float | None] = None

@@ -1,13 +1,13 @@
 """A job as the API, the command line and events show it."""
 
 from datetime import UTC, datetime
-from runbell.core.money import cost
 from typing import cast, overload
 
 from runbell.core import replies
 from runbell.core.job.record import Attempt, Hold, Job
 from runbell.core.job.request import EarlyStopping
 from runbell.core.model import Instant
+from runbell.core.money import cost
 from runbell.core.rules import Rules
 
 

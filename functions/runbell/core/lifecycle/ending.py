@@ -63,7 +63,7 @@ def remote_ended(
     change: Change, attempt: Attempt, remote: Remote, evidence: o.Evidence | None
 ) -> o.Gather | None:
     job, intent = change.job, change.job.cancellation.intent
-    attempt.started_at = start_time.at_end(job, attempt, remote, change.timing.tick)
+    start_time.record(attempt, start_time.at_end(job, attempt, remote, change.timing.tick))
     # Success wins the race with a cancel, and so does a failure that came before it.
     failed_first = intent and remote.phase != "cancelled" and (remote.ended_at or change.now + 1) <= intent.at
     wanted = None if remote.phase == "succeeded" or failed_first else intended(job)
@@ -91,7 +91,7 @@ def remote_ended(
     if unexplained and _may_wait_from_first_sight(change, attempt):
         return None
     if attempt.started_at is None and start_time.proves_a_run(ending.state, ending.cause):
-        attempt.started_at = remote.started_at
+        start_time.record(attempt, remote.started_at)
     if wanted:
         # A stop is a kind of success, and has nothing to explain.
         ending = wanted.model_copy(update={"log_tail": () if wanted.state == "stopped" else ending.log_tail})

@@ -31,7 +31,7 @@ def follow(change: Change, attempt: Attempt, remote: Remote) -> None:
         return
     # A state that we do not know changes nothing, beyond showing that the job exists.
     state = _REPORTED.get(remote.phase) or ("queued" if attempt.state == "accepted" else attempt.state)
-    attempt.started_at = start_time.while_live(job, attempt, remote, change.now, timing.tick)
+    start_time.record(attempt, start_time.while_live(job, attempt, remote, change.now, timing.tick))
     if state == "queued" and attempt.started_at is None:
         # The next change to this time is the best sign of when the job began to run.
         attempt.remote_updated_at = remote.updated_at or attempt.remote_updated_at

@@ -45,6 +45,11 @@ def has_news(remote: Remote, updated_at: Instant | None, started_at: Instant | N
     return stamp is not None and stamp != started_at and stamp > (remote.created_at or 0) + EARLY
 
 
+def record(attempt: Attempt, started_at: Instant | None) -> None:
+    if started_at != attempt.started_at:
+        attempt.started_at = attempt.own_start = started_at
+
+
 def proves_a_run(state: str, cause: str | None) -> bool:
     return state == "succeeded" or cause in _PROOF_OF_A_RUN
 
@@ -52,12 +57,14 @@ def proves_a_run(state: str, cause: str | None) -> bool:
 def mend(job: Job) -> Job:
     """Corrects, in place, the early stamps that release 0.1 stored as starts."""
     for attempt in job.attempts:
-        if attempt.started_at is None or not _is_early(job, attempt, attempt.started_at):
+        if attempt.started_at in (None, attempt.own_start) or not _is_early(
+            job, attempt, attempt.started_at or 0
+        ):
             continue
         running = _notes(job, attempt, "running")
         if attempt.heard_at is None and not proves_a_run(attempt.state, attempt.cause):
             attempt.started_at = None
-        elif running and attempt.started_at < (attempt.remote_updated_at or 0) <= running[0]:
+        elif running and (attempt.started_at or 0) < (attempt.remote_updated_at or 0) <= running[0]:
             attempt.started_at = attempt.remote_updated_at
             attempt.heard_at = max(attempt.heard_at or 0, attempt.started_at or 0)
     return job

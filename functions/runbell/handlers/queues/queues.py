@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
 
-from runbell.core.model import Instant
 from runbell import formats
 from runbell.core import replies
 from runbell.core.errors import NotFound
 from runbell.core.job.record import Job
 from runbell.core.job.view import hold_view
 from runbell.core.job.view import view as job_view
+from runbell.core.model import Instant
 from runbell.core.queues.ledger import Ledger, Place, Queue, Waiter, use_of
 from runbell.core.queues.queue import QueueSettings
 from runbell.handlers.jobs import submit
@@ -62,7 +62,10 @@ def show(services: Services, name: str) -> replies.Queue:
         }
         for token, position in islice(ledger.positions().items(), WAITERS_SHOWN)
     ]
-    return view(ledger.queue, ledger.now) | {"places": list(map(entry, ledger.queue.places.values())), "waiting": waiting}
+    return view(ledger.queue, ledger.now) | {
+        "places": list(map(entry, ledger.queue.places.values())),
+        "waiting": waiting,
+    }
 
 
 def show_all(services: Services) -> list[replies.Queue]:
@@ -88,7 +91,10 @@ def delete(services: Services, name: str) -> None:
 
 def _delete_damaged(services: Services, name: str) -> None:
     """Its waiting list is lost, so a new one is made from the held jobs' own records."""
-    ledger, before = Ledger(Queue(format=2, settings=QueueSettings(name=name), deleted=True), {}, services.clock()), None
+    ledger, before = (
+        Ledger(Queue(format=2, settings=QueueSettings(name=name), deleted=True), {}, services.clock()),
+        None,
+    )
     while page := services.store.tagged_jobs(job_records.tag("held"), before=before, limit=500):
         for job, _ in codec.readable(Job, page):
             if job.queueing.ticket and job.queueing.ticket.queue == name:
