@@ -100,6 +100,22 @@ resource "google_storage_bucket_iam_member" "outputs" {
   member = google_service_account.function[each.value[0]].member
 }
 
+# The api opens uploads of source archives. It can replace and delete nothing.
+resource "google_storage_bucket_iam_member" "sources" {
+  for_each = toset(local.staging_buckets)
+  bucket   = each.key
+  role     = "roles/storage.objectCreator"
+  member   = google_service_account.function["api"].member
+}
+
+# A job reads its archive itself, from a fallback's region too.
+resource "google_storage_bucket_iam_member" "source_readers" {
+  for_each = { for pair in setproduct(toset(var.trainer_accounts), toset(local.staging_buckets)) : join("/", pair) => pair }
+  bucket   = each.value[1]
+  role     = "roles/storage.objectViewer"
+  member   = "serviceAccount:${each.value[0]}"
+}
+
 resource "google_pubsub_topic_iam_member" "publisher" {
   for_each = {
     for pair in concat([for name in local.job_functions : [name, "events"]], [["poll", "ticks"]]) :

@@ -308,6 +308,17 @@ class Metrics(Protocol):
         """
 
 
+# Source archives
+
+
+class Uploads(Protocol):
+    def open(self, uri: str, size: int, md5: str) -> str | None:
+        """An address at which anyone may upload this object once, or None if it is there already.
+
+        Raises Unavailable, and Conflict if the bucket refuses or the name holds something else.
+        """
+
+
 # Vertex AI Experiments
 
 

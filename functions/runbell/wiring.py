@@ -18,7 +18,7 @@ from runbell.core.kinds import KINDS
 from runbell.core.rules import Dialect, Prices, Rules, Timing
 from runbell.handlers.health import status
 from runbell.handlers.services import Services
-from runbell.ports import Backend, Bus, Channel, Clock, Experiments, Logs, Metrics, Store, Throttled
+from runbell.ports import Backend, Bus, Channel, Clock, Experiments, Logs, Metrics, Store, Throttled, Uploads
 from runbell.settings import ChannelSettings, Settings
 
 if TYPE_CHECKING:
@@ -73,6 +73,7 @@ def build(
         logs={kind: adapters[traits.backend].logs for kind, traits in KINDS.items()},
         metrics=_lazy(_tensorboard, settings, access),
         experiments=_lazy(_experiments, settings, access),
+        uploads=_lazy(_uploads, settings, access),
         channels={name: _lazy(_channel, settings, its, clock) for name, its in settings.channels.items()},
         send_digests=_send_digests,
         heartbeat=functools.partial(_heartbeat, settings),
@@ -144,6 +145,12 @@ def _experiments(settings: Settings, access: "GoogleAccess") -> Experiments:
     from runbell.adapters.vertex.experiments import VertexExperiments
 
     return VertexExperiments(access, settings.call_timeout)
+
+
+def _uploads(settings: Settings, access: "GoogleAccess") -> Uploads:
+    from runbell.adapters.google.uploads import StorageUploads
+
+    return StorageUploads(access, settings.call_timeout)
 
 
 def _channel(settings: Settings, channel: ChannelSettings, clock: Clock) -> Channel:

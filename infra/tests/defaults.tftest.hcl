@@ -71,6 +71,11 @@ run "one_staging_bucket_serves_every_region" {
     condition     = toset([for it in google_storage_bucket_iam_member.outputs : it.bucket]) == toset(["acme.ml_staging"])
     error_message = "A bare name is one bucket."
   }
+
+  assert {
+    condition     = [for it in google_storage_bucket_iam_member.sources : "${it.bucket} ${it.role}"] == ["acme.ml_staging roles/storage.objectCreator"]
+    error_message = "Source archives can be added to it, and not replaced."
+  }
 }
 
 run "two_staging_buckets_for_one_region_are_refused" {

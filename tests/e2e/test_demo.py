@@ -18,6 +18,9 @@ def test_the_demo_shows_each_ending_whatever_the_users_settings_and_leaves_nothi
         "o val_loss",
         "load-data failed (user_code)",
         "ValueError",
+        "Left out (may hold secrets): .env",
+        "files: fit.py prices.csv raw.txt",
+        "3 houses, slope 3.00",
         "stockout",
         "fine-tune succeeded",
     ]
@@ -27,6 +30,7 @@ def test_the_demo_shows_each_ending_whatever_the_users_settings_and_leaves_nothi
         "rings succeeded",
         "noisy stopped",
         "load-data failed",
+        "houses succeeded",
         "fine-tune will",
         "fine-tune succeeded",
     ]

@@ -35,7 +35,7 @@ def test_the_pages_were_found():
 @pytest.mark.parametrize(("page", "text"), blocks("yaml"), ids=short)
 def test_each_request_schedule_and_queue_is_valid(page, text):
     document = formats.load(text.encode(), page)
-    context = formats.Context(unique="1", time=datetime.now(UTC))
+    context = formats.Context(unique="1", time=datetime.now(UTC), packs_folders=True)
     if "cron" in document.to_value():
         assert formats.read_schedule(document, context).request.variants
     elif "capacity" in document.to_value():

@@ -1,6 +1,8 @@
 """The flags that make or change a request. A new one is a field here, and every such command takes it."""
 
+import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -18,6 +20,12 @@ class RequestFlags:
 
     config: Annotated[str | None, Option(metavar="FILE", help="The job file, as gcloud takes it.")] = None
     image: Annotated[str | None, Option(metavar="URI", help="Container image.")] = None
+    source: Annotated[
+        str | None, Option(metavar="FOLDER", help="Upload this folder, and run the command in it.")
+    ] = None
+    setup: Annotated[
+        str | None, Option(metavar="COMMAND", help="A shell command to run first, such as a pip install.")
+    ] = None
     machine: Annotated[str | None, Option(metavar="TYPE", help="Machine type, such as g2-standard-8.")] = None
     accelerator: Annotated[str | None, Option(metavar="TYPE:N", help="Such as NVIDIA_L4:1.")] = None
     id: Annotated[str | None, Option("--id", metavar="ID", help="The job's id. One id, one job.")] = None
@@ -79,6 +87,8 @@ class RequestFlags:
             image=self.image,
             machine=self.machine,
             accelerator=self.accelerator,
+            source=_from_here(self.source),
+            setup=self.setup,
             id=self.id,
             name=self.name,
             location=self.location,
@@ -104,3 +114,10 @@ class RequestFlags:
             warn=pairs("--warn", self.warn),
             limits=pairs("--limit", self.limit),
         )
+
+
+def _from_here(source: str | None) -> str | None:
+    """A folder in a job file starts from that file, but one in a flag starts from where it was typed."""
+    if not source or not source.strip() or "://" in source:
+        return source
+    return str(Path(os.path.expanduser(source)).absolute())  # noqa: PTH111 (Path's raises for an unknown user.)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from google.auth.credentials import Credentials
     from google.cloud.aiplatform import CustomJob
 
+    from runbell.client.source.folders import Folders
     from runbell.client.submission import Submission
     from runbell.formats import Document
 
@@ -50,6 +51,7 @@ class Client:
         name = Path(request).stem if isinstance(request, str | os.PathLike) else None
         with _as_invalid_request():
             submission = Submission(read_given(request, variables), name)
+            submission = submission.with_archive(self._folders())
             try:
                 return self._send(submission)
             except InvalidRequest:
@@ -185,7 +187,7 @@ class Client:
         from runbell.client.submission import read_given
 
         with _as_invalid_request():
-            return self._put_schedule(read_given(schedule, variables))
+            return self._put_schedule(read_given(schedule, variables), self._folders())
 
     def get_schedule(self, name: str) -> replies.Schedule:
         return self._transport.fetch(replies.Schedule, "GET", named_path("schedules", name))
@@ -307,10 +309,11 @@ class Client:
             body = f'{body[:-1]}{", " if changes else ""}"job": {job.to_json()}}}'
         return self._transport.fetch(replies.Job, "PATCH", job_path(id), body=body)
 
-    def _put_schedule(self, document: "Document") -> replies.Schedule:
+    def _put_schedule(self, document: "Document", folders: "Folders") -> replies.Schedule:
         from runbell.client.submission import check_schedule
 
         checked = check_schedule(document)
+        document = folders.replaced_under(document, "request")
         return self._transport.fetch(
             replies.Schedule, "PUT", named_path("schedules", checked.name), body=document.to_json()
         )
@@ -320,6 +323,11 @@ class Client:
 
         path = named_path("queues", check_queue(document).name)
         return self._transport.fetch(replies.Queue, "PUT", path, body=document.to_json())
+
+    def _folders(self) -> "Folders":
+        from runbell.client.source.folders import Folders
+
+        return Folders(self._transport)
 
     def _send(self, submission: "Submission", *, with_warnings: bool = False) -> replies.Job:
         headers = {"Runbell-Warnings": "1"} if with_warnings else {}

@@ -4,13 +4,14 @@ import os
 import secrets
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from runbell import formats
 from runbell.client.arguments import converted
 from runbell.client.sdk_job import without_sdk_job
+from runbell.client.source.folders import Folders, folder_of
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import derived_id
 from runbell.core.job.request import MAX_REQUEST_BYTES, Request
@@ -46,6 +47,12 @@ class Submission:
             )
         return formats.read_request(self.document, _context(staging_bucket, self.default_name))
 
+    def with_archive(self, folders: Folders, *, checked: bool = False) -> "Submission":
+        """With its folder uploaded, if it has one. A request with a mistake in it uploads nothing."""
+        if not checked and folder_of(self.document):
+            self.check()
+        return replace(self, document=folders.replaced(self.document))
+
     def id(self) -> str:
         """The request's own, or else a new one at each call."""
         return formats.resolve_id(self.document, _context(None, self.default_name))
@@ -73,7 +80,11 @@ def check_schedule(document: formats.Document, staging_bucket: str | None = ASSU
 
 def _context(staging_bucket: str | None, default_name: str | None = None) -> formats.Context:
     return formats.Context(
-        _unique(), datetime.now(UTC), staging_bucket=staging_bucket, default_name=default_name
+        _unique(),
+        datetime.now(UTC),
+        staging_bucket=staging_bucket,
+        default_name=default_name,
+        packs_folders=True,
     )
 
 

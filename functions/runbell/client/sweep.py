@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from runbell import formats
+from runbell.client.source.folders import Folders
 from runbell.client.submission import Submission
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import MAX_LENGTH, digest, slug
@@ -32,6 +33,13 @@ class Sweep:
     combinations: list[Combination]
     warnings: list[str]
     """Each one once, however many combinations it is true of."""
+
+    def with_archives(self, folders: Folders) -> "Sweep":
+        combinations = [
+            replace(each, submission=each.submission.with_archive(folders, checked=True))
+            for each in self.combinations
+        ]
+        return replace(self, combinations=combinations)
 
 
 def expand(

@@ -20,6 +20,7 @@ from runbell.emulator.services.metadata import Metadata
 from runbell.emulator.services.rendering import render
 from runbell.emulator.services.storage import Storage
 from runbell.emulator.services.submarine import Submarine
+from runbell.emulator.services.uploads import Uploads
 from runbell.emulator.services.vertex import Vertex
 from runbell.emulator.world import endings, enums, outcomes
 from runbell.emulator.world.database import Database, Line
@@ -171,6 +172,7 @@ class Emulator(Switches):
             Vertex(world, self),
             Logging(world, self),
             self._storage,
+            Uploads(self._storage),
             Metadata(world),
             Submarine(world, self),
         )

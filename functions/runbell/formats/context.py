@@ -38,6 +38,8 @@ class Context:
     default_name: str | None = None
     submarine: bool | None = None
     """Whether the deployment has a Submarine server. None when there is no deployment to check against."""
+    packs_folders: bool = False
+    """True for a client, which will put an archive in the place of a folder in `source`."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Flags:
     owner: str | None = None
     queue: str | None = None
     priority: int | None = None
+    source: str | None = None
+    setup: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     """gcloud's, which replace the job's own."""
     label: Mapping[str, str] = field(default_factory=dict)

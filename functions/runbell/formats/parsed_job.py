@@ -53,6 +53,8 @@ MISPLACED = dict.fromkeys(
         "priority",
         "owner",
         "params",
+        "source",
+        "setup",
     ),
     "It belongs to the request: put the job under job:, and this key beside it",
 )

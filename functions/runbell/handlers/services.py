@@ -25,6 +25,7 @@ from runbell.ports import (
     Store,
     Topic,
     Unavailable,
+    Uploads,
 )
 from runbell.settings import Settings
 
@@ -64,6 +65,7 @@ class Services:
     logs: Mapping[Kind, Logs]
     metrics: Metrics | None = None
     experiments: Experiments | None = None
+    uploads: Uploads | None = None
     clock: Clock
     rules: Rules
     channels: Mapping[str, Channel] = field(default_factory=dict)

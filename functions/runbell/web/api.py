@@ -10,7 +10,7 @@ from runbell.core import replies
 from runbell.core.errors import InvalidInput, TooLarge
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.health.report import health
-from runbell.handlers.jobs import controls, listing, reruns, watches
+from runbell.handlers.jobs import controls, listing, reruns, sources, watches
 from runbell.handlers.jobs.logs import read_logs
 from runbell.handlers.jobs.metrics import read_metrics
 from runbell.handlers.queues import queues
@@ -29,6 +29,10 @@ def api_routes(services: Services) -> Blueprint:
     routes = Blueprint("api", __name__, url_prefix="/v1")
     for add in (_job_routes, _schedule_routes, _watch_routes, _queue_routes):
         add(routes, services)
+
+    @routes.post("/sources")
+    def open_source_upload() -> Response:
+        return reply(sources.open_upload(services, formats.load(_body(), "request")))
 
     @routes.get("/health")
     def get_health() -> Response:

@@ -29,12 +29,13 @@ def apply(
 ) -> None:
     """Check and save a schedule, and show its next runs."""
     from runbell import formats
+    from runbell.cli.display.source import ShownFolders
 
     values, document = pairs("--var", var), inputs.read(file)
     unused = formats.unused_variables(document, values)
     show_warnings(unused)
     client = runbell.Client()
-    schedule = client._put_schedule(formats.substitute(document, values))
+    schedule = client._put_schedule(formats.substitute(document, values), ShownFolders(client._transport))
     warnings = schedule.get("warnings") or []
     show_warnings(warnings)
     _show(client, schedule | {"warnings": [*unused, *warnings]}, as_json)

@@ -1,5 +1,6 @@
 """Commands that check or start a job."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,6 +19,7 @@ from runbell.cli.request_flags import RequestFlags
 from runbell.core.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from runbell.client.source.folders import Folders
     from runbell.client.submission import Submission
     from runbell.client.sweep import Sweep
     from runbell.core.job.request import Request
@@ -37,7 +39,9 @@ def validate(
 
     bucket = os.environ.get("RUNBELL_STAGING_BUCKET")
     if each:
-        _show_valid_sweep(inputs.gather_sweep(ctx, file, flags, each, bucket), as_json)
+        _show_valid_sweep(
+            inputs.gather_sweep(ctx, file, flags, each, bucket).with_archives(_folders(upload=False)), as_json
+        )
         return
     submission = inputs.gather(ctx, file, flags)
     if is_queue(submission.document):
@@ -46,10 +50,12 @@ def validate(
     try:
         if is_schedule(submission.document):
             schedule = check_schedule(submission.document, bucket)
+            _folders(upload=False).replaced_under(submission.document, "request")
             request, warnings = schedule.request, schedule.warnings
             what = f"schedule {schedule.name}, of a {request.kind} job"
         else:
             request = submission.check(bucket)
+            _folders(upload=False).replaced(submission.document)
             warnings, what = request.warnings, f"a {request.kind} job"
     except InvalidInput:
         show_warnings(submission.warnings)
@@ -76,7 +82,7 @@ def submit(
     if each:
         from runbell.cli.display.sweeps import submit_sweep
 
-        sweep = inputs.gather_sweep(ctx, file, flags, each)
+        sweep = inputs.gather_sweep(ctx, file, flags, each).with_archives(_folders())
         raise typer.Exit(submit_sweep(sweep, _sender(sweep.warnings), as_json))
     send = _checked(inputs.gather(ctx, file, flags))
     client = runbell.Client()
@@ -102,7 +108,7 @@ def run(
     if each:
         from runbell.cli.display.sweeps import run_sweep
 
-        sweep = inputs.gather_sweep(ctx, file, flags, each)
+        sweep = inputs.gather_sweep(ctx, file, flags, each).with_archives(_folders())
         raise typer.Exit(run_sweep(sweep, _sender(sweep.warnings), limit, as_json))
     raise typer.Exit(run_to_end(_checked(inputs.gather(ctx, file, flags)), limit, as_json))
 
@@ -148,7 +154,10 @@ def _as_json(request: "Request", warnings: list[str]) -> dict[str, Any]:
 def _as_yaml(request: "Request") -> str:
     import yaml
 
-    body = yaml.safe_dump(request.variants[0].body, sort_keys=False, allow_unicode=True)
+    from runbell.core.startup import SCRIPT
+
+    brief = json.dumps(request.variants[0].body).replace(json.dumps(SCRIPT), '"(the start-up script)"')
+    body = yaml.safe_dump(json.loads(brief), sort_keys=False, allow_unicode=True)
     return "\n".join(plain(line) for line in body.rstrip("\n").split("\n"))
 
 
@@ -157,7 +166,15 @@ def _checked(submission: "Submission") -> Callable[["runbell.Client"], Mapping[s
     # These come first, since a misspelt --var may be why the check refuses the job.
     show_warnings(submission.warnings)
     send = _sender(submission.check().warnings)
-    return lambda client: send(client, submission)
+    # This is not left to the call, during which Ctrl-C has to wait.
+    uploaded = submission.with_archive(_folders(), checked=True)
+    return lambda client: send(client, uploaded)
+
+
+def _folders(*, upload: bool = True) -> "Folders":
+    from runbell.cli.display.source import ShownFolders
+
+    return ShownFolders(runbell.Client()._transport if upload else None)
 
 
 def _sender(warnings: list[str]) -> Callable[["runbell.Client", "Submission"], Mapping[str, Any]]:

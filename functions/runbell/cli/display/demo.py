@@ -1,12 +1,17 @@
 """Plays the demo's scenes through the same client and display as `runbell run`."""
 
+import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 
+from runbell import formats
 from runbell.cli.display import charts, views
 from runbell.cli.display.progress import Progress, Signals
+from runbell.cli.display.source import ShownFolders
 from runbell.cli.exits import Exit, Interrupted, note
 from runbell.client import Client
+from runbell.client.submission import Submission
 from runbell.emulator import Emulator
 from runbell.local.demo import extra_jobs, scenes
 from runbell.local.demo.chat_room import ChatRoom
@@ -59,7 +64,7 @@ def _play(number: int, scene: scenes.Scene, client: Client, emulator: Emulator, 
     screen.say((scene.about, "dim"))
     if scene.prepare:
         scene.prepare(emulator)
-    follower = client._follow(client.submit(scene.request), logs=scene.show_logs, replica="workerpool0-0")
+    follower = client._follow(_submit(scene, client, screen), logs=scene.show_logs, replica="workerpool0-0")
     follower.log_interval = LOG_INTERVAL
     progress = Progress(follower, screen)
     try:
@@ -75,6 +80,15 @@ def _play(number: int, scene: scenes.Scene, client: Client, emulator: Emulator, 
         note(f"{scene.title}: {error}")
         return False
     return True
+
+
+def _submit(scene: scenes.Scene, client: Client, screen: views.Screen) -> views.Job:
+    if scene.write_folder is None:
+        return client.submit(scene.request)
+    with tempfile.TemporaryDirectory(prefix="runbell-demo-") as folder:
+        scene.write_folder(Path(folder))
+        submission = Submission(formats.from_value({**scene.request, "source": folder}))
+        return client._send(submission.with_archive(ShownFolders(client._transport, screen.say)))
 
 
 def _show_alert(screen: views.Screen, lines: list[str]) -> None:

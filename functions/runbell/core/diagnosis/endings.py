@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from runbell.core.diagnosis import startup
 from runbell.core.diagnosis.account import Account
 from runbell.core.diagnosis.excerpts import log_tail
 from runbell.core.diagnosis.failures import read
@@ -27,6 +28,7 @@ def refusal(cause: str, message: str) -> Ending:
 def diagnose(job: Job, remote: Remote, account: Account, evidence: Evidence) -> Ending:
     if remote.phase == "succeeded":
         return Ending(state="succeeded", exit_code=0 if job.traits.one_program else None)
+    mark, account, evidence = startup.take_mark(account, evidence)
     finding = _search(account, evidence.lines, evidence.secrets)
     words = clip(account.words, evidence.secrets)
     if remote.phase == "cancelled":
@@ -43,6 +45,8 @@ def diagnose(job: Job, remote: Remote, account: Account, evidence: Evidence) -> 
         ending = _failed(cause, explain(cause, shown, finding, _silence(job, remote, evidence)))
     if evidence.secrets_unknown and remote.phase != "cancelled":
         ending = _failed(ending.cause or "unknown", _WITHHELD)
+    if mark and remote.phase == "failed":
+        ending = startup.named(mark, ending)
     # The log has no say in a cause that the platform gave.
     if evidence.unread and remote.phase == "failed" and not account.cause:
         said = one_line(ending.message or "", MAX_MESSAGE - len(_UNREAD) - 2).rstrip(". ")

@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 
 from runbell.core.masking.names import is_secret, is_secret_name
 from runbell.core.masking.text import MASK, MIN_LENGTH, mask, written_secrets
+from runbell.core.startup import as_typed
 
 _ENV = ("env", "envvars")
 # The keys under these name a pipeline's steps, or are labels, which every view of a job shows.
@@ -22,7 +23,7 @@ _CODE = re.compile(r"[A-Za-z_.]+[):]*|.*[(\[].*")
 def secrets_in(body: Any) -> list[str]:
     """The values to hide, in each form in which a program is likely to print them. Longest first."""
     forms: set[str] = set()
-    for value in _Walk(body).found:
+    for value in {each for found in _Walk(body).found for each in (found, as_typed(found))}:
         forms |= {value.strip(), json.dumps(value)[1:-1], repr(value)[1:-1]}
         forms |= {quote(value, safe="", errors="replace"), unquote(value)}
         # Logs are split into lines before anyone sees them, and a key file is too.

@@ -68,7 +68,8 @@ class Server:
             raise ApiError(403, f"The emulator answers only at http://127.0.0.1:{self.port}.")
         if request.origin not in (None, f"http://{host}"):
             raise ApiError(403, "The emulator refuses requests from another site.")
-        if request.get_data() and request.mimetype != "application/json":
+        # An upload is a PUT, which no page can send to another site unasked.
+        if request.get_data() and request.method != "PUT" and request.mimetype != "application/json":
             raise ApiError(415, "Send the body with Content-Type: application/json.")
 
     def _route(self, request: wrappers.Request) -> Reply:

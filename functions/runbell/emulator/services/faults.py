@@ -9,7 +9,7 @@ from runbell.emulator.http.errors import ApiError
 from runbell.emulator.http.wire import SECOND, project_number
 from runbell.emulator.world.endings import QUOTA_TEXT
 
-CALLS = ("create", "get", "list", "cancel", "delete", "patch", "logs", "storage", "metadata")
+CALLS = ("create", "get", "list", "cancel", "delete", "patch", "logs", "storage", "upload", "metadata")
 REAL_QUOTAS = {"crud": 600, "submissions": 60, "logs": 60}
 
 _QUOTA_METRICS = {
@@ -20,6 +20,7 @@ _QUOTA_METRICS = {
 _PERMISSIONS = {
     "logs": "logging.logEntries.list",
     "storage": "storage.objects.list",
+    "upload": "storage.objects.create",
     "metadata": "aiplatform.contexts.get",
 }
 _USUAL_TEXTS = {

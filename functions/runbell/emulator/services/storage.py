@@ -63,7 +63,7 @@ class Storage:
             if name > after and name.startswith(prefix) and re.fullmatch(pattern, name, re.DOTALL)
         )
         reply: Json = {"kind": "storage#objects"}
-        if items := [item for name in names[:size] if (item := self._describe(bucket, name))]:
+        if items := [item for name in names[:size] if (item := self.describe(bucket, name))]:
             reply["items"] = items
         if len(names) > size:
             reply["nextPageToken"] = wire.page_token(listing, names[size - 1])
@@ -74,7 +74,7 @@ class Storage:
             for place, _, files in os.walk(top):
                 yield from (Path(place, file).relative_to(self._root / bucket).as_posix() for file in files)
 
-    def _describe(self, bucket: str, name: str) -> Json | None:
+    def describe(self, bucket: str, name: str) -> Json | None:
         path = self._path(bucket, name)
         try:
             if path is None or not path.is_file():
@@ -101,7 +101,7 @@ class Storage:
 
     def _get(self, request: Request) -> Json | Reply:
         bucket, name = request.path["bucket"], request.path["object"]
-        item = self._describe(bucket, name)
+        item = self.describe(bucket, name)
         if item is None:
             raise ApiError(404, f"No such object: {bucket}/{name}")
         if request.query.get("alt") != "media":

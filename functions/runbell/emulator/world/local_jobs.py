@@ -53,6 +53,7 @@ def prepare(job: Job, data: Path) -> Json:
         "CLOUD_ML_PROJECT_ID": job.project_number,
         "CLOUD_ML_REGION": job.location,
         "PYTHONUNBUFFERED": "1",
+        "RUNBELL_GCS_MOUNT": str(data / "storage"),  # What a container has at /gcs.
     }
     # The names only tell the replicas apart: there is no network between them.
     cluster = {f"workerpool{i}": [f"workerpool{i}-{n}:2222" for n in range(count)] for i, _, count in pools}
@@ -66,11 +67,17 @@ def prepare(job: Job, data: Path) -> Json:
             )
         for number in range(count):
             task = {"type": f"workerpool{index}", "index": number}
-            env = _with_own_env(
-                shared | {"CLUSTER_SPEC": json.dumps({"cluster": cluster, "task": task})}, pool
-            )
-            replicas.append({"task": f"workerpool{index}-{number}", "command": command, "env": env})
+            name = f"workerpool{index}-{number}"
+            own = {
+                "CLUSTER_SPEC": json.dumps({"cluster": cluster, "task": task}),
+                "RUNBELL_SOURCE_DIR": str(_run_folder(data, job) / name),
+            }
+            replicas.append({"task": name, "command": command, "env": _with_own_env(shared | own, pool)})
     return {"replicas": replicas, "timeout": job.timeout}
+
+
+def _run_folder(data: Path, job: Job) -> Path:
+    return data / "runs" / job.id
 
 
 def _has_local_image(pool: Json) -> bool:
@@ -100,7 +107,7 @@ def _with_own_env(env: dict[str, str], pool: Json) -> dict[str, str]:
 
 class Run:
     def __init__(self, data: Path, job: Job) -> None:
-        self._folder = data / "runs" / job.id
+        self._folder = _run_folder(data, job)
         self._child: subprocess.Popen[bytes] | None = None  # None if an earlier emulator started it.
 
     def start(self, plan: Json) -> None:

@@ -17,6 +17,7 @@ from runbell.formats.request.envelope import fingerprint, is_bare, name_of, reso
 from runbell.formats.request.forms import read_job
 from runbell.formats.request.placement import placement_of
 from runbell.formats.request.policy import change_policy, read_retry
+from runbell.formats.request.source import with_startup
 from runbell.formats.vertex.output import settle_output
 from runbell.formats.vertex.placement import tensorboard_of
 from runbell.formats.vertex.regions import check_fallback, check_first_region
@@ -25,7 +26,7 @@ _FORMAT_1_KEYS = (
     *("id", "name", "project", "location", "labels", "job", "experiment", "retry"),
     *("warn", "limits", "early_stopping", "notify"),
 )
-_KEYS = (*_FORMAT_1_KEYS, "queue", "priority", "owner", "params", "printed_metrics")
+_KEYS = (*_FORMAT_1_KEYS, "queue", "priority", "owner", "params", "printed_metrics", "source", "setup")
 _FALLBACK_KEYS = ("location", "output", "machine", "accelerator", "strategy")
 
 
@@ -52,6 +53,7 @@ def read_request(doc: Document, context: Context) -> Request:
     if parsed is None:
         raise InvalidInput(*root.report.sorted_problems())
 
+    parsed = with_startup(parsed, given, context)
     variants = [_first_attempt(given, parsed, location, setup)]
     for fallback in fallbacks:
         variants.append(_read_fallback(fallback, parsed, variants, setup))

@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import sys
+import tarfile
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -30,6 +32,8 @@ class Scene:
     conclude: Callable[[Job, Emulator], str]
     """Checks the finished job, and says what it shows. Raises WrongEnding."""
     prepare: Callable[[Emulator], None] | None = None
+    write_folder: Callable[[Path], None] | None = None
+    """Fills the folder that is sent as the request's `source`."""
     show_logs: bool = False
     show_curves: bool = False
     alerts: int = 1
@@ -96,6 +100,20 @@ def _moved(job: Job, _: Emulator) -> str:
     return "One job, two attempts: it moved to us-east4 by itself."
 
 
+def _write_project(folder: Path) -> None:
+    shutil.copy(Path(__file__).with_name("folder_job.py"), folder / "fit.py")
+    (folder / "raw.txt").write_text("area price\n50 160\n80 250\n120 370\n")
+    (folder / ".env").write_text("TOKEN=stays-on-the-laptop\n")
+
+
+def _ran_in_copy(job: Job, emulator: Emulator) -> str:
+    _expect(job["state"] == "succeeded", "the program to find what its setup made")
+    [archive] = (emulator.data_dir / "storage").rglob("*.tar.gz")
+    with tarfile.open(archive) as tar:
+        _expect(tar.getnames() == ["fit.py", "raw.txt"], "the code and data in the archive, and no .env")
+    return "The code and its data went along, and .env stayed behind. No image was built."
+
+
 SCENES = [
     Scene(
         "Train a model",
@@ -121,6 +139,19 @@ SCENES = [
         "This one prints 400 progress bars, then meets a bad row.",
         {"id": "load-data", "name": "load-data", "job": _program("crash")},
         _diagnosed,
+    ),
+    Scene(
+        "Run a folder",
+        "As with `runbell run --source . --setup COMMAND`: the job runs in an uploaded copy.",
+        {
+            "id": "houses",
+            "name": "houses",
+            "setup": "tr ' ' , < raw.txt > prices.csv",
+            "job": {"image": "local", "command": ["python", "fit.py"]},
+        },
+        _ran_in_copy,
+        write_folder=_write_project,
+        show_logs=True,
     ),
     Scene(
         "Get past a stockout",
