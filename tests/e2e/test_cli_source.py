@@ -36,3 +36,11 @@ def test_a_sweep_is_packed_once_and_a_flags_folder_starts_from_where_it_is_typed
     done = Command(server.url, tmp_path)("submit", *words)
     assert (done.stderr.count("Packed"), done.stderr.count("Uploaded.")) == (1, 1)
     assert "3 of 3 jobs submitted" in done.stdout
+
+
+def test_a_rerun_takes_edited_code(server, tmp_path):
+    runbell = Command(server.url, write(tmp_path, {"a.py": "print(no_such_name)"}))
+    runbell("run", "--id", "typo", "--source", ".", "--image", "local", "--", "python", "a.py", code=1)
+    write(tmp_path, {"a.py": "print('mended')"})
+    runbell("rerun", "typo", "--id", "mended", "--source", ".")
+    runbell("wait", "mended")

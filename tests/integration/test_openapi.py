@@ -32,6 +32,7 @@ WRITES = [
         for things in ("queues", "schedules")
         for verb in ("pause", "resume")
     ),
+    ("post", "sources", {"sha256": "a" * 64, "md5": "A" * 22 + "==", "size": 1}),
     ("post", "jobs/two/cancel", {"reason": "Not needed"}),
     ("post", "jobs/three/stop", {}),
     *(("delete", path, None) for path in ("jobs/two", "queues/one", "schedules/one", "watches/one")),
@@ -90,6 +91,7 @@ def test_every_route_is_described(rig):
 
 
 def test_real_bodies_and_replies_conform(rig, document):
+    rig.configure(staging_bucket="acme")
     call = Checked(rig, document)
     rig.emulator.script(Outcome("failed", running=300, logs=["loss=0.5"]))
     reads = [re.sub(r"{\w+}", "one", path) for path, methods in document["paths"].items() if "get" in methods]

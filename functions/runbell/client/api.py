@@ -283,7 +283,13 @@ class Client:
         return self._transport.once("GET", "/v1/health", timeout=GLANCE_TIMEOUT)
 
     def _rerun(
-        self, job: Json, new_id: str | None, changes: Mapping[str, Any] | None, *, with_warnings: bool = False
+        self,
+        job: Json,
+        new_id: str | None,
+        changes: Mapping[str, Any] | None,
+        *,
+        with_warnings: bool = False,
+        folders: "Folders | None" = None,
     ) -> replies.Job:
         from runbell.client.submission import fresh_id
         from runbell.formats import from_value
@@ -296,7 +302,8 @@ class Client:
             self.get_request(job["id"])  # A server without this route would not apply them.
             body["changes"] = changes
         with _as_invalid_request():
-            text = from_value(body).to_json()
+            folders = folders or self._folders()
+            text = folders.replaced_under(from_value(body), "changes", job.get("location")).to_json()
         headers = {"Runbell-Warnings": "1"} if with_warnings else {}
         return self._transport.fetch(
             replies.Job, "POST", f"{job_path(job)}/rerun", body=text, headers=headers

@@ -247,6 +247,13 @@ class Watches(TypedDict):
     watches: list[Watch]
 
 
+class SourceUpload(TypedDict):
+    source: str
+    """The archive's gs:// name, for a request's `source`."""
+    upload_url: str | None
+    """A resumable upload of Cloud Storage. None if the archive is there already."""
+
+
 class Health(TypedDict):
     status: str
     last_tick_at: str | None

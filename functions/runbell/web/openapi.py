@@ -57,6 +57,7 @@ OPERATIONS = {
     "list_watches": Operation("List watches", replies.Watches),
     "save_watch": Operation("Save a watch", replies.Watch, "WatchFile", creates=True),
     "delete_watch": Operation("Delete a watch", None),
+    "open_source_upload": Operation("Open the upload of a source archive", replies.SourceUpload, "Archive"),
     "get_health": Operation("Say whether jobs are being followed", replies.Health),
     "get_openapi": Operation("Get this document", dict),
 }
@@ -69,6 +70,16 @@ _SMALL_BODIES = {
     "Rerun": {
         "type": "object",
         "properties": {"id": _OPTIONAL_TEXT, "changes": {"type": ["object", "null"]}},
+    },
+    "Archive": {
+        "type": "object",
+        "properties": {
+            "sha256": _TEXT,
+            "md5": _TEXT,
+            "size": {"type": "integer"},
+            "location": _OPTIONAL_TEXT,
+        },
+        "required": ["sha256", "md5", "size"],
     },
     "Trigger": {"type": "object", "properties": {"id": _OPTIONAL_TEXT, "date": _OPTIONAL_TEXT}},
 }

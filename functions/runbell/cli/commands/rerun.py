@@ -36,6 +36,8 @@ def rerun(
     With an id, submit's flags and the arguments after -- change the request. With none, --name, --label,
     --owner and --queue select jobs, which run again as they were.
     """
+    from runbell.cli.display.source import ShownFolders
+
     arguments = inputs.job_arguments(ctx)
     if job_id is None and not selectors.given and len(arguments) == 1:
         job_id, arguments = arguments[0], []  # As in `runbell rerun -- ID`.
@@ -48,7 +50,7 @@ def rerun(
     client = runbell.Client()
     first = client.get(job_id)
     changes = _changes(client, job_id, flags, arguments)
-    job = client._rerun(first, flags.id, changes, with_warnings=True)
+    job = client._rerun(first, flags.id, changes, with_warnings=True, folders=ShownFolders(client._transport))
     warnings = job.pop("warnings", ())
     show_warnings(warnings if changes else ())
     show_started(_warning_of_shared_output(first, job), as_json)

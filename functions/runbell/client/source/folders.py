@@ -37,8 +37,11 @@ class Folders:
         self._archives: dict[str, Archive] = {}
         self._names: dict[tuple[str, str | None], str] = {}
 
-    def replaced(self, request: Document) -> Document:
-        """One request, or a `child` that is one, with an archive for its folder. Raises InvalidInput too."""
+    def replaced(self, request: Document, location: str | None = None) -> Document:
+        """One request, or a `child` that is one, with an archive for its folder. Raises InvalidInput too.
+
+        `location` is for a request that names none.
+        """
         folder = folder_of(request)
         if folder is None or not isinstance(request.root, Entries):
             return request
@@ -46,7 +49,7 @@ class Folders:
         if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises for a name that is too long.)
             where = place(given.source, given.root.line, given.path)
             raise InvalidInput(f"{where}{folder} is not a folder. Name the one that holds the job's code.")
-        path, location = os.path.realpath(folder), _text(request, "location")
+        path, location = os.path.realpath(folder), _text(request, "location") or location
         if path not in self._archives:
             self._archives[path] = pack(folder)
             self.packed(self._archives[path])
@@ -55,11 +58,13 @@ class Folders:
         name = Scalar(self._names[path, location], line=given.root.line)
         return replace(request, root=request.root.put("source", name))
 
-    def replaced_under(self, document: Document, key: str) -> Document:
+    def replaced_under(self, document: Document, key: str, location: str | None = None) -> Document:
         """The same for the request under `key`, as in a schedule."""
         if not isinstance(document.root, Entries) or document.root.find(key) is None:
             return document
-        return replace(document, root=document.root.put(key, self.replaced(document.child(key)).root))
+        return replace(
+            document, root=document.root.put(key, self.replaced(document.child(key), location).root)
+        )
 
     def send(self, archive: Archive, location: str | None) -> str:
         if self._transport is None:

@@ -13,6 +13,7 @@ import requests
 from runbell.client.errors import InvalidRequest, NotFound, Unavailable
 from runbell.client.source.archive import Archive
 from runbell.client.transport import PAUSES, READ_TIMEOUT, Transport
+from runbell.core.replies import SourceUpload
 from runbell.core.text import one_line
 
 PART_BYTES = 4 * 2**20
@@ -27,7 +28,7 @@ def upload(transport: Transport, archive: Archive, location: str | None, on_prog
     md5 = base64.b64encode(hashlib.md5(archive.data, usedforsecurity=False).digest()).decode()
     about = {"sha256": archive.sha256, "md5": md5, "size": len(archive.data), "location": location}
     try:
-        opened = transport.call("POST", "/v1/sources", body=json.dumps(about))
+        opened = transport.fetch(SourceUpload, "POST", "/v1/sources", body=json.dumps(about))
     except NotFound:
         raise InvalidRequest(f"source: {transport.url} is too old to take a folder. Upgrade it.") from None
     if url := opened["upload_url"]:
@@ -35,7 +36,7 @@ def upload(transport: Transport, archive: Archive, location: str | None, on_prog
         with requests.Session() as session:
             session.trust_env = url.startswith("https://")
             _send(session, url, archive.data, on_progress)
-    return str(opened["source"])
+    return opened["source"]
 
 
 def _send(session: requests.Session, url: str, data: bytes, on_progress: OnProgress) -> None:

@@ -113,6 +113,8 @@ _REQUEST: Keys = {
     "name": (_TEXT, "What people call the job."),
     **_PLACE,
     "job": (_ref("JobForm"), "What to run: the short form, or a job as its backend takes it."),
+    "source": (_TEXT, "A folder to upload and run in, from this file's own. Or a gs:// archive."),
+    "setup": (_TEXT, "A shell command to run before the program, such as a pip install."),
     "experiment": (_mapping(_EXPERIMENT, "name"), "Records the job in Vertex AI Experiments."),
     "retry": (_mapping(_RETRY), "When to try again, and where."),
     "warn": (_or_none(_mapping(_THRESHOLDS)), "Sends an alert past any of these."),

@@ -2,12 +2,13 @@
 
 from runbell import formats
 from runbell.core.errors import Conflict, InvalidInput
+from runbell.core.replies import SourceUpload
 from runbell.core.staging import staging_bucket, staging_buckets
 from runbell.core.startup import MAX_SOURCE_BYTES, archive_uri
 from runbell.handlers.services import Services
 
 
-def open_upload(services: Services, document: formats.Document) -> dict[str, str | None]:
+def open_upload(services: Services, document: formats.Document) -> SourceUpload:
     root = document.field()
     given = root.members(("sha256", "md5", "size", "location"))
     if missing := [key for key in ("sha256", "md5", "size") if key not in given]:
