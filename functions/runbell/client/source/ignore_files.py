@@ -1,6 +1,7 @@
 """`.gitignore` and `.runbellignore`, read as git reads the former."""
 
 import codecs
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -63,9 +64,8 @@ def _read(file: Path) -> list[Rule]:
     data = file.read_bytes()
     # PowerShell's > writes UTF-16. Other bytes are kept as they are, as in the names of files.
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16", "replace")
-    else:
-        text = data.decode("utf-8-sig", "surrogateescape")
+        data = data.decode("utf-16", "replace").encode()
+    text = os.fsdecode(data.removeprefix(codecs.BOM_UTF8))
     if "\0" in text:
         raise InvalidInput(f"{file}: is not text, so what it excludes is unknown. Save it as UTF-8.")
     rules = []
