@@ -266,3 +266,21 @@ def test_a_watched_job_shows_its_image_but_has_no_request(rig, runbell):
     (found,) = Client().list()
     assert found["image"] == "train:1"
     assert "started elsewhere" in runbell("status", found["id"], "--request", code=2).stderr
+
+
+@each_form
+def test_source_and_setup_are_code_and_status_shows_no_start_up_script(rig, runbell, be, form):
+    be("ann")
+    rig.submit(job=form, source="gs://code/a.tar.gz", setup=f"login --token {TOKEN}")
+    shown = " ".join(runbell("status", "one").stdout.split())
+    assert "Source gs://code/a.tar.gz Setup login --token *** Command python t.py Arguments --lr 0.1" in shown
+    assert TOKEN not in rig.http.get("/v1/jobs/one/request").text
+    be("bob")
+    for change in (("--source", "gs://code/b.tar.gz"), ("--setup", "env")):
+        assert "belong to ann" in runbell("rerun", "one", *change, code=2).stderr
+    runbell("rerun", "one", "--machine", "n1-highmem-8")
+
+
+def test_a_secret_in_the_arguments_of_a_job_with_a_source_stays_hidden(rig):
+    rig.submit(job=JOB | {"args": ["train", "--password", "a$b'c-d9"]}, source="gs://code/a.tar.gz")
+    assert "c-d9" not in rig.http.get("/v1/jobs/one/request").text
