@@ -10,6 +10,7 @@ import pytest
 import typer
 
 from runbell import cli, formats
+from runbell.client.submission import is_queue
 from runbell.core.job.request import FAILURE_CAUSES
 from runbell.settings import Settings
 from scripts.state_diagram import diagram
@@ -38,7 +39,7 @@ def test_each_request_schedule_and_queue_is_valid(page, text):
     context = formats.Context(unique="1", time=datetime.now(UTC), packs_folders=True)
     if "cron" in document.to_value():
         assert formats.read_schedule(document, context).request.variants
-    elif "capacity" in document.to_value():
+    elif is_queue(document):
         assert formats.read_queue(document, context).name
     else:
         # A page's own variables are those that its commands give.

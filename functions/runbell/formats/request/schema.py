@@ -4,10 +4,11 @@ It checks keys and shapes. The readers check the rest, and all that is inside a 
 """
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, get_args
 
 from runbell.core.job.request import FAILURE_CAUSES, MAX_ATTEMPTS
 from runbell.core.kinds import KINDS
+from runbell.core.queues.budget import Period
 from runbell.formats.document.nodes import camel
 from runbell.formats.request.forms import FORMS
 from runbell.formats.request.policy import CHANGEABLE
@@ -89,6 +90,8 @@ _THRESHOLDS: Keys = {
     "queue": (_DURATION, "Time spent waiting for machines."),
     "run": (_DURATION, "Time spent running."),
     "silence": (_DURATION, "Time with no line in the log."),
+    "idle": (_DURATION, "Time with the accelerators under 5% busy."),
+    "cost": (_NUMBER, "Dollars over all attempts, estimated at list prices."),
 }
 _EARLY_STOPPING: Keys = {
     "metric": (_TEXT, "The metric to judge by, such as val_loss."),
@@ -141,11 +144,16 @@ _CAPS: Keys = {
     "jobs": (_integer(1, 1_000_000), "The most jobs at once."),
 }
 _MATCH: Keys = {"accelerator": (_TEXT, "A type, such as A100."), "strategy": _HARDWARE["strategy"], **_PLACE}
+_BUDGET: Keys = {
+    "usd": (_NUMBER, "Dollars, estimated at list prices."),
+    "per": (_choice(get_args(Period)), "The period, in UTC. A week starts on Monday."),
+}
 _QUEUE: Keys = {
     "name": _SCHEDULE["name"],
     "match": (_mapping(_MATCH), "The jobs that must go through this queue."),
     "capacity": (_mapping(_CAPS), "The caps for the whole queue."),
     "share": (_mapping({"by": (_TEXT, "owner, or label:KEY."), **_CAPS}, "by"), "The caps for each share."),
+    "budget": (_mapping(_BUDGET, "usd", "per"), "New attempts are held once this is spent."),
 }
 _WATCH: Keys = {
     "name": _SCHEDULE["name"],
