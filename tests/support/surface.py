@@ -42,7 +42,9 @@ def _python():
             if not inspect.isclass(thing):
                 continue
             yield from (f"python {path} is a {base.__name__}" for base in thing.__mro__[1:])
-            for member, value in {**inspect.get_annotations(thing), **vars(thing)}.items():
+            own = [base for base in thing.__mro__ if base.__module__.startswith("runbell")]
+            members = {key: value for base in reversed(own) for key, value in vars(base).items()}
+            for member, value in {**inspect.get_annotations(thing), **members}.items():
                 if not member.startswith("_") or (member == "__init__" and module is runbell):
                     yield f"python {path}.{member}"
                     yield from _parameters(f"{path}.{member}", value) if inspect.isfunction(value) else ()

@@ -1,25 +1,25 @@
-"""One method for each thing that can be done with a job, a schedule, a queue or a watch."""
+"""The client, with one method for each thing that can be done with a job or a schedule."""
 
 import builtins
 import datetime
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
 from runbell.client.arguments import JobOrId, as_json, converted, seconds
 from runbell.client.epochs import Epochs
-from runbell.client.errors import InvalidRequest, JobFailed, NotFound, Transient
+from runbell.client.errors import InvalidRequest, JobFailed, NotFound, Transient, as_invalid_request
 from runbell.client.following import Follower, is_finished
 from runbell.client.listing import selected_jobs
+from runbell.client.queues import QueueMethods
 from runbell.client.transport import Json, Transport, job_path, named_path
-from runbell.client.watches import default_name
+from runbell.client.watches import WatchMethods
 from runbell.core import replies
-from runbell.core.errors import InvalidInput
 from runbell.core.job.selector import Selector, When
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 GLANCE_TIMEOUT = 3.0
 
 
-class Client:
+class Client(QueueMethods, WatchMethods):
     """A Runbell server, at `url` or else RUNBELL_URL. Replies are plain dicts of the API's JSON."""
 
     def __init__(self, url: str | None = None, credentials: "Credentials | None" = None) -> None:
@@ -49,7 +49,7 @@ class Client:
         from runbell.client.submission import Submission, read_given
 
         name = Path(request).stem if isinstance(request, str | os.PathLike) else None
-        with _as_invalid_request():
+        with as_invalid_request():
             submission = Submission(read_given(request, variables), name)
             submission = submission.with_archive(self._folders())
             try:
@@ -79,7 +79,7 @@ class Client:
         """
         if not isinstance(labels or {}, Mapping):
             raise InvalidRequest('labels: not a dict. Write it like {"team": "growth"}.')
-        with _as_invalid_request():
+        with as_invalid_request():
             selector = Selector.parse(
                 time.time(),
                 state=state,
@@ -186,7 +186,7 @@ class Client:
         """Save the schedule in a dict or a file, in place of any of the same name."""
         from runbell.client.submission import read_given
 
-        with _as_invalid_request():
+        with as_invalid_request():
             return self._put_schedule(read_given(schedule, variables), self._folders())
 
     def get_schedule(self, name: str) -> replies.Schedule:
@@ -215,66 +215,6 @@ class Client:
     def delete_schedule(self, name: str) -> None:
         self._transport.delete(named_path("schedules", name))
 
-    def apply_queue(
-        self,
-        queue: Mapping[str, Any] | str | os.PathLike[str],
-        *,
-        variables: Mapping[str, object] | None = None,
-    ) -> replies.Queue:
-        """Save the queue in a dict or a file. One of the same name keeps its jobs, under the new settings."""
-        from runbell.client.submission import read_given
-
-        with _as_invalid_request():
-            return self._put_queue(read_given(queue, variables))
-
-    def get_queue(self, name: str) -> replies.Queue:
-        return self._transport.fetch(replies.Queue, "GET", named_path("queues", name))
-
-    def list_queues(self) -> builtins.list[replies.Queue]:
-        return self._transport.fetch(replies.Queues, "GET", "/v1/queues")["queues"]
-
-    def pause_queue(self, name: str) -> replies.Queue:
-        return self._transport.fetch(replies.Queue, "POST", f"{named_path('queues', name)}/pause")
-
-    def resume_queue(self, name: str) -> replies.Queue:
-        return self._transport.fetch(replies.Queue, "POST", f"{named_path('queues', name)}/resume")
-
-    def delete_queue(self, name: str) -> None:
-        """Its held jobs go to another queue that matches, or else start."""
-        self._transport.delete(named_path("queues", name))
-
-    def add_watch(
-        self,
-        remote_name: str | None = None,
-        *,
-        name: str | None = None,
-        project: str | None = None,
-        location: str | None = None,
-        kinds: Sequence[str] | None = None,
-        labels: Mapping[str, object] | None = None,
-        notify: Sequence[str] | None = None,
-        warn: Mapping[str, str | float | datetime.timedelta | None] | None = None,
-    ) -> replies.Watch:
-        """Follow one job that was started elsewhere, or all that match. Replaces a watch of that name."""
-        fields = {
-            "remote_name": remote_name,
-            "project": project,
-            "location": location,
-            "kinds": kinds,
-            "labels": labels,
-            "notify": notify,
-            "warn": warn,
-        }
-        body = as_json("watch", {key: value for key, value in fields.items() if value is not None})
-        path = named_path("watches", default_name(json.loads(body)) if name is None else name)
-        return self._transport.fetch(replies.Watch, "PUT", path, body=body)
-
-    def list_watches(self) -> builtins.list[replies.Watch]:
-        return self._transport.fetch(replies.Watches, "GET", "/v1/watches")["watches"]
-
-    def delete_watch(self, name: str) -> None:
-        self._transport.delete(named_path("watches", name))
-
     def health(self) -> replies.Health:
         return self._transport.fetch(replies.Health, "GET", "/v1/health")
 
@@ -301,7 +241,7 @@ class Client:
         if changes:
             self.get_request(job["id"])  # A server without this route would not apply them.
             body["changes"] = changes
-        with _as_invalid_request():
+        with as_invalid_request():
             folders = folders or self._folders()
             text = folders.replaced_under(from_value(body), "changes", job.get("location")).to_json()
         headers = {"Runbell-Warnings": "1"} if with_warnings else {}
@@ -324,12 +264,6 @@ class Client:
         return self._transport.fetch(
             replies.Schedule, "PUT", named_path("schedules", checked.name), body=document.to_json()
         )
-
-    def _put_queue(self, document: "Document") -> replies.Queue:
-        from runbell.client.queue_file import check_queue
-
-        path = named_path("queues", check_queue(document).name)
-        return self._transport.fetch(replies.Queue, "PUT", path, body=document.to_json())
 
     def _folders(self) -> "Folders":
         from runbell.client.source.folders import Folders
@@ -363,11 +297,3 @@ class Client:
                 raise update[1]
         if follower.log_error:
             raise follower.log_error
-
-
-@contextmanager
-def _as_invalid_request() -> Iterator[None]:
-    try:
-        yield
-    except InvalidInput as error:
-        raise InvalidRequest(*error.problems) from None

@@ -1,5 +1,9 @@
 """What the client raises. Each message is fit to show a person."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runbell.core.errors import InvalidInput
 from runbell.core.replies import Job
 
 
@@ -53,3 +57,11 @@ class Transient(Unavailable):
     def __init__(self, message: str, retry_after: float | None = None, *, answered: bool = False) -> None:
         super().__init__(message)
         self.retry_after, self.answered = retry_after, answered
+
+
+@contextmanager
+def as_invalid_request() -> Iterator[None]:
+    try:
+        yield
+    except InvalidInput as error:
+        raise InvalidRequest(*error.problems) from None
