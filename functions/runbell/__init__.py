@@ -7,20 +7,13 @@ if TYPE_CHECKING:
         Client,
         Conflict,
         Denied,
-        Epoch,
-        Health,
         InvalidRequest,
-        Job,
         JobFailed,
-        LogLine,
         NotFound,
-        Point,
-        Queue,
         RunbellError,
-        Schedule,
         Unavailable,
-        Watch,
     )
+    from runbell.core.replies import Epoch, Health, Job, LogLine, Point, Queue, Schedule, Watch
 
 __all__ = [
     "Client",
@@ -48,7 +41,8 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'runbell' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module("runbell.client"), name)
+    client = import_module("runbell.client")
+    return getattr(client if name in client.__all__ else import_module("runbell.core.replies"), name)
 
 
 def __dir__() -> list[str]:

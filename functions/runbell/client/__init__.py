@@ -10,23 +10,14 @@ from runbell.client.errors import (
     RunbellError,
     Unavailable,
 )
-from runbell.core.replies import Epoch, Health, Job, LogLine, Point, Queue, Schedule, Watch
 
 __all__ = [
     "Client",
     "Conflict",
     "Denied",
-    "Epoch",
-    "Health",
     "InvalidRequest",
-    "Job",
     "JobFailed",
-    "LogLine",
     "NotFound",
-    "Point",
-    "Queue",
     "RunbellError",
-    "Schedule",
     "Unavailable",
-    "Watch",
 ]
