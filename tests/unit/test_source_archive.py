@@ -102,3 +102,9 @@ def test_a_folder_over_256_mb_is_refused_with_its_largest_files(tmp_path):
 def test_a_folder_with_nothing_to_send_is_refused(tmp_path):
     with pytest.raises(InvalidInput, match="no file to send"):
         pack(write(tmp_path, {".gitignore": "*", "a.py": ""}))
+
+
+def test_a_cache_that_ignores_itself_changes_nothing_and_is_named_once(tmp_path):
+    before = pack(write(tmp_path, {"a.py": ""}))
+    after = pack(write(tmp_path, {".cache/.gitignore": "# Made by a tool\n*\n", ".cache/a": ""}))
+    assert (after.data, after.contents.left_out) == (before.data, {"ignored": [".cache/"]})

@@ -87,6 +87,9 @@ def _why_not(path: Path, status: os.stat_result, rule: Rule | None) -> str | Non
     if rule and rule.asks_by_name:
         return None
     if stat.S_ISDIR(status.st_mode):
+        # Tools mark their caches so. Leaving out the folder too keeps the archive the same when one appears.
+        if [each.text for each in rules_in(path)] == ["*"]:
+            return IGNORED
         if (path / "pyvenv.cfg").is_file() or (path / "conda-meta").is_dir():
             return "virtual environments"
     elif _ENV_FILE.fullmatch(path.name):
