@@ -12,6 +12,7 @@ from runbell.core.job.request import Body, Experiment, ExperimentNames
 from runbell.core.metrics.reading_allowance import ReadingAllowance
 from runbell.core.metrics.series import Point
 from runbell.core.model import Instant
+from runbell.core.retraining.versions import ModelVersion, NewVersion
 
 
 class Unavailable(Exception):
@@ -330,3 +331,27 @@ class Experiments(Protocol):
 
     def close(self, scope: Scope, experiment: Experiment, state: str, jobs: Mapping[str, str | None]) -> None:
         """Records the job's terminal state, and its remote jobs with their links. No run is no error."""
+
+
+class Models(Protocol):
+    """The registry in a scope's project and region. `model` is an id. Every method may raise Unavailable."""
+
+    def upload(self, scope: Scope, model: str, version: NewVersion) -> str:
+        """Starts to add a version, making the model if need be, and returns the operation's name.
+
+        It moves no alias, and cannot be repeated safely. Refused and Throttled mean that nothing was started.
+        """
+
+    def uploaded(self, scope: Scope, operation: str) -> ModelVersion | None:
+        """None while it runs, or if it is not known. Raises Refused if it ended with no version.
+
+        That refusal's cause is `internal` if another try may work, as after a race to make the model.
+        """
+
+    def find(self, scope: Scope, model: str, label: tuple[str, str]) -> ModelVersion | None:
+        """The oldest version with this label. One that is still being uploaded may be missed."""
+
+    def holder(self, scope: Scope, model: str, alias: str) -> ModelVersion | None:
+        """None only if the registry itself says that the model or the alias does not exist."""
+
+    def move_alias(self, scope: Scope, version: ModelVersion, alias: str) -> None: ...

@@ -22,6 +22,7 @@ from runbell.ports import (
     Logs,
     Message,
     Metrics,
+    Models,
     Store,
     Topic,
     Unavailable,
@@ -64,6 +65,7 @@ class Services:
     backends: Mapping[Kind, Backend]
     logs: Mapping[Kind, Logs]
     metrics: Metrics | None = None
+    models: Models | None = None
     experiments: Experiments | None = None
     uploads: Uploads | None = None
     clock: Clock

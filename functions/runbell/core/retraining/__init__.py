@@ -1,0 +1,1 @@
+"""What follows a good run: a version in the Model Registry, and the next step."""
