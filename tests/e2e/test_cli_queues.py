@@ -40,8 +40,8 @@ def test_the_how_to_pages_example_does_what_it_says(cli, client, tmp_path):
     lines = [shlex.split(line)[1:] for line in commands.splitlines()]
     printed = [cli(*words, code=3 if words[0] == "wait" else 0).stdout for words in lines]
     assert "1st in v100; 8 of 8 GPUs in use" in printed[3]
-    assert shown in printed
-    assert re.search(r"v100 +open +8 of 8 +2 +1 +NVIDIA_TESLA_V100", printed[-1])
+    assert shown in [re.sub(r"(under )?\$[0-9.]+", "$0.00", text) for text in printed]
+    assert re.search(r"v100 +open +8 of 8 +2 +1 .* this month +NVIDIA_TESLA_V100", printed[-1])
     assert [place["id"] for place in client.get_queue("v100")["places"]] == ["second", "other-team"]
 
 

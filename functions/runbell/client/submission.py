@@ -70,7 +70,9 @@ def is_schedule(document: formats.Document) -> bool:
 def is_queue(document: formats.Document) -> bool:
     value = document.to_value()
     keys = set(value) if isinstance(value, dict) else set()
-    return bool(keys & {"match", "capacity", "share"}) and not ("job" in keys or forms_of(document.root))
+    return bool(keys & {"match", "capacity", "share", "budget"}) and not (
+        "job" in keys or forms_of(document.root)
+    )
 
 
 def check_schedule(document: formats.Document, staging_bucket: str | None = ASSUMED) -> CheckedSchedule:

@@ -8,6 +8,7 @@ import typer
 import runbell
 from runbell.cli import inputs
 from runbell.cli.commands.submit import show_warnings
+from runbell.cli.display import money
 from runbell.cli.display.health import warn_if_ticks_stopped
 from runbell.cli.display.text import plain
 from runbell.cli.exits import note
@@ -35,7 +36,7 @@ def apply(
 
 
 def list_queues(as_json: AsJson = False) -> None:
-    """List queues, with how full each is and how many jobs it holds."""
+    """List queues, with how full each is, how many jobs it holds and what it has spent."""
     from runbell.cli.display import views
 
     client = runbell.Client()
@@ -44,10 +45,20 @@ def list_queues(as_json: AsJson = False) -> None:
         views.print_json(queues)
     elif queues:
         rows = [
-            (q["name"], _state(q), _used(q, "accelerators"), _used(q, "jobs"), q["held"], _match(q))
+            (
+                q["name"],
+                _state(q),
+                _used(q, "accelerators"),
+                _used(q, "jobs"),
+                q["held"],
+                money.spending(q),
+                _match(q),
+            )
             for q in queues
         ]
-        views.Screen().block(views.table(("NAME", "STATE", "GPUS", "JOBS", "HELD", "TAKES"), rows))
+        views.Screen().block(
+            views.table(("NAME", "STATE", "GPUS", "JOBS", "HELD", "EST. SPENT", "TAKES"), rows)
+        )
     else:
         note("No queues yet. Save one with `runbell queue apply`.")
     warn_if_ticks_stopped(client)
@@ -90,7 +101,15 @@ def _show(client: "Client", queue: Queue, as_json: bool) -> None:
             (plain(queue["name"]), "bold"), " ", (state, "green" if state == "open" else "bold yellow")
         )
         fields = {"Takes": _match(queue), "GPUs": _used(queue, "accelerators"), "Jobs": _used(queue, "jobs")}
-        views.show_fields(screen, {**fields, "Shared": _share(queue), "Held": queue["held"]})
+        views.show_fields(
+            screen,
+            {
+                **fields,
+                "Shared": _share(queue),
+                "Held": queue["held"],
+                "Spent": f"{money.spending(queue)} {money.ESTIMATE}",
+            },
+        )
         if places := queue["places"]:
             screen.say()
             rows = [(each["id"], each["share"], each["accelerators"]) for each in places]
@@ -108,7 +127,9 @@ def _show(client: "Client", queue: Queue, as_json: bool) -> None:
 
 
 def _state(queue: Queue) -> str:
-    return "paused" if queue["paused"] else "open"
+    if queue["paused"]:
+        return "paused"
+    return "over budget" if queue["budget"] and queue["spent_usd"] >= queue["budget"]["usd"] else "open"
 
 
 def _used(queue: Queue, what: str) -> str:

@@ -9,6 +9,7 @@ import typer
 
 import runbell
 from runbell.cli import inputs
+from runbell.cli.display import money
 from runbell.cli.display.health import warn_if_ticks_stopped
 from runbell.cli.display.text import plain
 from runbell.cli.each import Each
@@ -19,10 +20,13 @@ from runbell.cli.request_flags import RequestFlags
 from runbell.core.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from runbell.cli.estimates import Estimate
     from runbell.client.source.folders import Folders
     from runbell.client.submission import Submission
     from runbell.client.sweep import Sweep
     from runbell.core.job.request import Request
+
+Price = Callable[[Mapping[str, Any]], str | None]
 
 
 @takes_flags(RequestFlags)
@@ -35,6 +39,7 @@ def validate(
 ) -> None:
     """Check a job, a schedule or a queue, with no server, and show what would be sent."""
     from runbell.cli.display import views
+    from runbell.cli.estimates import Estimator, describe
     from runbell.client.submission import check_schedule, is_queue, is_schedule
 
     bucket = os.environ.get("RUNBELL_STAGING_BUCKET")
@@ -60,13 +65,18 @@ def validate(
     except InvalidInput:
         show_warnings(submission.warnings)
         raise
-    warnings = [*submission.warnings, *warnings]
+    estimator = Estimator()
+    warnings, estimate = (
+        [*submission.warnings, *warnings, *estimator.warnings(request)],
+        estimator.estimate(request),
+    )
     if as_json:
-        views.print_json(_as_json(request, warnings))
+        views.print_json(_as_json(request, estimate, warnings))
         return
     show_warnings(warnings)
     screen = views.Screen()
-    screen.say(("Valid", "bold green"), plain(f": {what} named {request.name}."), "\n")
+    screen.say(("Valid", "bold green"), plain(f": {what} named {request.name}."))
+    screen.say(f"Cost: {describe([estimate])}", "\n")
     screen.say(_as_yaml(request))
 
 
@@ -84,9 +94,9 @@ def submit(
 
         sweep = inputs.gather_sweep(ctx, file, flags, each).with_archives(_folders())
         raise typer.Exit(submit_sweep(sweep, _sender(sweep.warnings), as_json))
-    send = _checked(inputs.gather(ctx, file, flags))
+    send, price = _checked(inputs.gather(ctx, file, flags))
     client = runbell.Client()
-    show_started(send(client), as_json)
+    show_started(send(client), as_json, price)
     warn_if_ticks_stopped(client)
 
 
@@ -110,7 +120,8 @@ def run(
 
         sweep = inputs.gather_sweep(ctx, file, flags, each).with_archives(_folders())
         raise typer.Exit(run_sweep(sweep, _sender(sweep.warnings), limit, as_json))
-    raise typer.Exit(run_to_end(_checked(inputs.gather(ctx, file, flags)), limit, as_json))
+    send, price = _checked(inputs.gather(ctx, file, flags))
+    raise typer.Exit(run_to_end(send, limit, as_json, price))
 
 
 def _show_valid_queue(submission: "Submission", as_json: bool) -> None:
@@ -128,27 +139,35 @@ def _show_valid_queue(submission: "Submission", as_json: bool) -> None:
 
 def _show_valid_sweep(sweep: "Sweep", as_json: bool) -> None:
     from runbell.cli.display import views
+    from runbell.cli.estimates import Estimator, describe
 
-    every, first = sweep.combinations, sweep.combinations[0]
+    every, first, estimator = sweep.combinations, sweep.combinations[0], Estimator()
+    estimates = [estimator.estimate(one.request) for one in every]
+    warnings = [
+        *sweep.warnings,
+        *dict.fromkeys(text for one in every for text in estimator.warnings(one.request)),
+    ]
     if as_json:
         views.print_json(
             [
-                {"id": one.request.id, "params": one.values, **_as_json(one.request, sweep.warnings)}
-                for one in every
+                {"id": one.request.id, "params": one.values, **_as_json(one.request, estimate, warnings)}
+                for one, estimate in zip(every, estimates, strict=True)
             ]
         )
         return
-    show_warnings(sweep.warnings)
+    show_warnings(warnings)
     screen = views.Screen()
-    screen.say(("Valid", "bold green"), f": a sweep of {len(every):,} {first.request.kind} jobs.", "\n")
+    screen.say(("Valid", "bold green"), f": a sweep of {len(every):,} {first.request.kind} jobs.")
+    screen.say(f"Cost: {describe(estimates)}", "\n")
     screen.block(
         views.table(["ID", *first.values], ([one.request.id, *one.values.values()] for one in every))
     )
     screen.say("\nThe first of them:\n\n", _as_yaml(first.request))
 
 
-def _as_json(request: "Request", warnings: list[str]) -> dict[str, Any]:
-    return {"kind": request.kind, "body": request.variants[0].body, "warnings": warnings}
+def _as_json(request: "Request", estimate: "Estimate", warnings: list[str]) -> dict[str, Any]:
+    cost = {"per_hour": estimate.per_hour, "at_most": estimate.at_most}
+    return {"kind": request.kind, "body": request.variants[0].body, "cost": cost, "warnings": warnings}
 
 
 def _as_yaml(request: "Request") -> str:
@@ -161,14 +180,17 @@ def _as_yaml(request: "Request") -> str:
     return "\n".join(plain(line) for line in body.rstrip("\n").split("\n"))
 
 
-def _checked(submission: "Submission") -> Callable[["runbell.Client"], Mapping[str, Any]]:
-    """Checks the request now, and returns the call that sends it."""
+def _checked(submission: "Submission") -> tuple[Callable[["runbell.Client"], Mapping[str, Any]], Price]:
+    """Checks the request now. Returns the call that sends it, and one that says what the job may cost."""
+    from runbell.cli.estimates import Estimator, describe
+
     # These come first, since a misspelt --var may be why the check refuses the job.
     show_warnings(submission.warnings)
-    send = _sender(submission.check().warnings)
+    request, estimator = submission.check(), Estimator()
+    send = _sender(request.warnings)
     # This is not left to the call, during which Ctrl-C has to wait.
     uploaded = submission.with_archive(_folders(), checked=True)
-    return lambda client: send(client, uploaded)
+    return lambda client: send(client, uploaded), lambda job: describe([estimator.estimate(request, job)])
 
 
 def _folders(*, upload: bool = True) -> "Folders":
@@ -198,7 +220,7 @@ def show_warnings(warnings: Iterable[str]) -> None:
         note(f"warning: {warning}")
 
 
-def show_started(job: Mapping[str, Any], as_json: bool) -> None:
+def show_started(job: Mapping[str, Any], as_json: bool, price: Price = money.cost) -> None:
     from runbell.cli.display import views
     from runbell.client.following import is_finished
 
@@ -207,7 +229,10 @@ def show_started(job: Mapping[str, Any], as_json: bool) -> None:
         return
     screen = views.Screen()
     views.show_headline(screen, job)
-    fields = {"Console": views.links(job).get("Console")}
+    fields = {
+        "Cost": (money.cost if is_finished(job) else price)(job),
+        "Console": views.links(job).get("Console"),
+    }
     if is_finished(job):
         fields |= {"Details": f"runbell status {job['id']}", "Run again": f"runbell rerun {job['id']}"}
     else:

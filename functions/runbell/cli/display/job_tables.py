@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from runbell.cli.display import spreadsheet, views
+from runbell.cli.display import money, spreadsheet, views
 from runbell.cli.display.text import number, plain
 from runbell.cli.display.views import Job
 from runbell.cli.ranking import metrics_of
@@ -24,9 +24,19 @@ def show_ranked(screen: views.Screen, jobs: Sequence[Job], metric: str) -> None:
 
 def print_csv(jobs: Sequence[Job], metric: str | None) -> None:
     params, metrics = _param_names(jobs), [metric] if metric else []
-    headings = [*_CSV_FIELDS, *(f"params.{name}" for name in params), *(f"metrics.{m}" for m in metrics)]
+    headings = [
+        *_CSV_FIELDS,
+        *(f"params.{name}" for name in params),
+        *(f"metrics.{m}" for m in metrics),
+        "estimated_usd",
+    ]
     rows = (
-        [*map(job.get, _CSV_FIELDS), *_params(job, params), *map(metrics_of(job).get, metrics)]
+        [
+            *map(job.get, _CSV_FIELDS),
+            *_params(job, params),
+            *map(metrics_of(job).get, metrics),
+            money.usd(job),
+        ]
         for job in jobs
     )
     spreadsheet.print_rows([headings, *rows])

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from runbell.cli.display import views
+from runbell.cli.display import money, views
 from runbell.cli.display.text import elapsed, local_time, log_lines, plain
 from runbell.cli.exits import Interrupted, note
 from runbell.client.following import Follower, is_finished
@@ -97,7 +97,9 @@ class Progress:
         views.show_headline(self._screen, job)
         if not self._showed_logs or self._follower.log_error:
             views.show_log_tail(self._screen, job)
-        views.show_fields(self._screen, {**views.results(job), "Output": job.get("output")})
+        views.show_fields(
+            self._screen, {**views.results(job), "Cost": money.cost(job), "Output": job.get("output")}
+        )
 
     def _show_changes(self, job: views.Job) -> None:
         for change in job.get("history") or [{"state": job["state"]}]:

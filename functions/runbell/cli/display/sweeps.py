@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from rich.progress import track
 
+from runbell.cli import estimates
 from runbell.cli.display import views
 from runbell.cli.display.health import warn_if_ticks_stopped
 from runbell.cli.display.many import exit_for_all, follow_all
@@ -74,6 +75,7 @@ class _Started:
         self.sweep, self.selector = sweep, f"--label {LABEL}={sweep.id}"
         self.client, self.screen, self.signals = Client(), views.Screen(stderr=as_json), Signals()
         self.jobs: dict[str, views.Job] = {}
+        self.estimator = estimates.Estimator()
 
     def start(self, send: Send) -> int:
         """One after another, so that a queue takes them in the order of the lists."""
@@ -96,9 +98,12 @@ class _Started:
             note(f"To submit the rest, and none twice, repeat the command with --id {id}")
         if self.jobs:
             commands = {"List": "list", "Follow": "wait", "Cancel": "cancel"}
-            views.show_fields(
-                self.screen, {label: f"runbell {name} {self.selector}" for label, name in commands.items()}
+            requests = {each.request.id: each.request for each in self.sweep.combinations}
+            cost = estimates.describe(
+                [self.estimator.estimate(requests[id], job) for id, job in self.jobs.items()]
             )
+            hints = {label: f"runbell {name} {self.selector}" for label, name in commands.items()}
+            views.show_fields(self.screen, {"Cost": cost, **hints})
             warn_if_ticks_stopped(self.client)
 
     def follow(self, timeout: float | None) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from runbell.cli.display import views
+from runbell.cli.display import money, views
 from runbell.cli.display.health import warn_if_ticks_stopped
 from runbell.cli.display.progress import Progress, Signals
 from runbell.cli.display.text import plain
@@ -34,7 +34,12 @@ def wait_for_end(id: str, timeout: float | None, as_json: bool) -> int:
     return code
 
 
-def run_to_end(send: Callable[[Client], views.Job], timeout: float | None, as_json: bool) -> int:
+def run_to_end(
+    send: Callable[[Client], views.Job],
+    timeout: float | None,
+    as_json: bool,
+    price: Callable[[views.Job], str | None] = money.cost,
+) -> int:
     client, screen, signals = Client(), views.Screen(stderr=as_json), Signals()
     progress = None
     try:
@@ -43,7 +48,9 @@ def run_to_end(send: Callable[[Client], views.Job], timeout: float | None, as_js
             follower = client._follow(send(client), logs=True)
             progress = Progress(follower, screen)
         screen.say("Following ", (plain(follower.job["id"]), "bold"), ". Ctrl-C cancels it.")
-        views.show_fields(screen, {"Console": views.links(follower.job).get("Console")})
+        views.show_fields(
+            screen, {"Cost": price(follower.job), "Console": views.links(follower.job).get("Console")}
+        )
         warn_if_ticks_stopped(client)
         progress.follow(timeout)
         code = exit_for(follower.job)

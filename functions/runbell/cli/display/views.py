@@ -10,9 +10,11 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from runbell.cli.display import money
 from runbell.cli.display.text import elapsed, local_time, log_lines, number, plain
 from runbell.core.duration import format_duration
 from runbell.core.job.hardware import describe_hardware
+from runbell.core.money.cost import dollars
 
 Job = Mapping[str, Any]
 
@@ -87,10 +89,12 @@ def show_jobs(screen: Screen, jobs: Sequence[Job]) -> None:
         "AGE": [Text(elapsed(job.get("created_at"))) for job in jobs],
         "RAN": [Text(run_time(job)) for job in jobs],
     }
+    if any("cost" in job for job in jobs):
+        columns["EST. COST"] = [Text(money.amount(job)) for job in jobs]
     widths = {name: max([len(name), *(cell.cell_len for cell in cells)]) for name, cells in columns.items()}
-    for spare in ("NAME", "LOCATION", "RAN", "AGE"):
+    for spare in ("NAME", "LOCATION", "RAN", "EST. COST", "AGE"):
         if sum(widths[name] + 2 for name in columns) - 2 > screen.width:
-            del columns[spare]
+            columns.pop(spare, None)
     screen.block(table(list(columns), zip(*columns.values(), strict=True)))
 
 
@@ -173,6 +177,7 @@ def show_job(screen: Screen, job: Job, program: dict[str, object]) -> None:
             "Watched": "started outside Runbell" if job.get("watched") else None,
             "Created": local_time(job.get("created_at")),
             "Ran for": run_time(job),
+            "Cost": money.cost(job),
             "Exit code": job.get("exit_code"),
             **results(job),
             **policy(job),
@@ -205,5 +210,8 @@ def _metrics(values: dict[str, Any] | None) -> str:
     return _pairs({name: number(value) for name, value in (values or {}).items()})
 
 
-def _thresholds(seconds: dict[str, float | None] | None) -> str:
-    return _pairs({key: format_duration(value) for key, value in (seconds or {}).items() if value})
+def _thresholds(values: dict[str, float | None] | None) -> str:
+    given = {key: value for key, value in (values or {}).items() if value}
+    return _pairs(
+        {key: (dollars if key == "cost" else format_duration)(value) for key, value in given.items()}
+    )

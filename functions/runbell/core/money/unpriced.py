@@ -3,6 +3,7 @@
 from runbell.core.errors import InvalidInput
 from runbell.core.job.record import Job
 from runbell.core.job.request import Placement, Policy
+from runbell.core.kinds import KINDS, Kind
 from runbell.core.money.cost import is_priced
 from runbell.core.rules import Prices
 from runbell.core.text import one_line
@@ -13,14 +14,16 @@ def check_cost_limit(job: Job, policy: Policy, prices: Prices) -> None:
         return
     for placement in job.placements[: policy.retry.max_attempts]:
         if prices.per_hour(job.kind, placement) is None:
-            raise InvalidInput(f"limits.cost: the job has no known price. {price_way_out(job, placement)}")
+            raise InvalidInput(
+                f"limits.cost: the job has no known price. {price_way_out(job.kind, placement)}"
+            )
     if not is_priced(job):
         raise InvalidInput("limits.cost: the job began with no known price. Use limits.run instead")
 
 
-def price_way_out(job: Job, placement: Placement) -> str:
+def price_way_out(kind: Kind, placement: Placement) -> str:
     pools = placement.pools or ()
-    if not (job.traits.billed and pools and all(pool.machine for pool in pools)):
-        return f"This {job.kind} job does not say what it runs on, so cap its time with limits.run instead"
+    if not (KINDS[kind].billed and pools and all(pool.machine for pool in pools)):
+        return f"This {kind} job does not say what it runs on, so cap its time with limits.run instead"
     parts = (name for pool in pools for name in (pool.machine, pool.accelerator_type, pool.disk_type) if name)
     return f"Have RUNBELL_PRICES cover {one_line(', '.join(dict.fromkeys(parts)), 200)}"

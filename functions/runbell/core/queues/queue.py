@@ -116,7 +116,7 @@ def check_admissible(job: Job, standing: list[Standing], prices: Prices) -> None
         if queue and queue.budget and prices.per_hour(job.kind, placement) is None:
             raise InvalidInput(
                 f"{place}: has no known price, and the queue {queue.name} has a budget. "
-                f"{price_way_out(job, placement)}"
+                f"{price_way_out(job.kind, placement)}"
             )
         if queue and not queue.could_ever_fit(placement.accelerators):
             caps = (caps.accelerators for caps in (queue.capacity, queue.share) if caps)

@@ -1,0 +1,73 @@
+"""What a request may cost, before it has run."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from runbell.core.errors import InvalidInput
+from runbell.core.job.request import Request
+from runbell.core.money.cost import at_most, dollars
+from runbell.core.money.overrides import read_overrides
+from runbell.core.money.unpriced import price_way_out
+from runbell.formats.prices import ListPrices
+
+
+class Estimate(NamedTuple):
+    per_hour: float | None
+    at_most: float | None
+    """None if it is unknown, or if no limit bounds it."""
+    is_priced: bool
+    """Every attempt has a known price."""
+
+
+class Estimator:
+    """From the packaged table and the local RUNBELL_PRICES. Raises InvalidInput if that is bad."""
+
+    def __init__(self) -> None:
+        try:
+            self._prices = ListPrices(read_overrides(os.environ.get("RUNBELL_PRICES", "").strip() or {}))
+        except ValueError as error:
+            raise InvalidInput(f"RUNBELL_PRICES: {error}.") from None
+
+    def estimate(self, request: Request, job: Mapping[str, Any] | None = None) -> Estimate:
+        """`job` is the server's reply, whose price is the one that counts. Release 0.1 gives none."""
+        rates, latest = self._rates(request), 0
+        if job and "cost" in job:
+            latest = min(len(job.get("attempts") or ()) or 1, len(rates)) - 1
+            rates[latest] = (job["cost"] or {}).get("per_hour")
+        known = [rate for rate in rates if rate is not None]
+        if len(known) < len(rates):
+            # A server takes limits.cost only if it has every price.
+            return Estimate(rates[latest], request.policy.limits.cost if job else None, False)
+        most = at_most(request, known)
+        return Estimate(rates[latest], most and round(most, 6), True)
+
+    def warnings(self, request: Request) -> list[str]:
+        """Not refusals, since the server may have prices of its own."""
+        rates = self._rates(request)
+        if request.policy.limits.cost is None or None not in rates:
+            return []
+        way_out = price_way_out(request.kind, request.variants[rates.index(None)].placement)
+        return [f"limits.cost: the job has no known price, and a server with none refuses it. {way_out}"]
+
+    def _rates(self, request: Request) -> list[float | None]:
+        variants = request.variants[: request.policy.retry.max_attempts]
+        return [self._prices.per_hour(request.kind, variant.placement) for variant in variants]
+
+
+def describe(estimates: Sequence[Estimate]) -> str:
+    """One job's, or the total of a sweep's."""
+    rates = [each.per_hour for each in estimates if each.per_hour is not None]
+    bounds = [each.at_most for each in estimates if each.at_most is not None]
+    if not rates:
+        return "unknown"
+    if unknown := len(estimates) - len(rates):
+        return f"unknown for {unknown:,} of {len(estimates):,} jobs"
+    if len(bounds) == len(estimates):
+        most = f"at most {dollars(sum(bounds))} in all"
+    elif all(each.is_priced for each in estimates):
+        most = "no limit on the total"
+    else:
+        most = "a fallback's price is unknown"
+    together = " if all run at once" if len(estimates) > 1 else ""
+    return f"{dollars(sum(rates))} an hour{together}, {most} (estimate at list prices)"
