@@ -48,7 +48,7 @@ def seed_held(services, count):
     jobs = [held(number) for number in range(count)]
     for start in range(0, count, seeding.BATCH):
         batch = jobs[start : start + seeding.BATCH]
-        seeding._write(services.store, {job.id: job_records.job_row(services, job, spec) for job in batch})
+        seeding.write(services.store, {job.id: job_records.job_row(services, job, spec) for job in batch})
     ledgers.change(services, "gpus", lambda ledger: [ledger.join(job) for job in jobs])
 
 

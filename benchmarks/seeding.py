@@ -48,12 +48,12 @@ def seed(services, add, count, *, prefix="job", finished=False, output=False, **
             for observation in [o.Claiming(token), *seen, o.Published(frozenset(range(9)))]:
                 record = decisions.decide(record, observation, now, rules).job
             rows[job_id] = job_records.job_row(services, record, spec)
-        _write(services.store, rows)
+        write(services.store, rows)
         names += made
     return names
 
 
-def _write(store, rows):
+def write(store, rows):
     if isinstance(store, FirestoreStore):  # Five times as fast as single writes.
         writes = [store._update("jobs", key, row) for key, row in rows.items()]
         store._connection.client().commit({"database": store._database, "writes": writes}, timeout=120)

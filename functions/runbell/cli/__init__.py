@@ -20,6 +20,7 @@ from runbell.cli.commands import (
     schedules,
     schema,
     submit,
+    usage,
     wait_and_logs,
     watches,
 )
@@ -42,6 +43,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "rerun": rerun.rerun,
     "update": jobs.update,
     "delete": jobs.delete,
+    "usage": usage.usage,
     "doctor": doctor.doctor,
     "schema": schema.schema,
 }

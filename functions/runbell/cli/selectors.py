@@ -18,7 +18,7 @@ IdOrSelectors = Annotated[
 ]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before acting on selected jobs.")]
 
-_WHEN = "a duration ago, a date or a time"
+WHEN = "a duration ago, a date or a time"
 
 
 def _only(flag: str, value: str, which: str) -> Any:
@@ -35,8 +35,8 @@ class Selectors:
     cause: Annotated[str | None, _only("--cause", "CAUSE", "that ended for this cause")] = None
     owner: Annotated[str | None, _only("--owner", "OWNER", "of this owner")] = None
     queue: Annotated[str | None, _only("--queue", "NAME", "in this queue")] = None
-    since: Annotated[str | None, _only("--since", "WHEN", f"created since: {_WHEN}")] = None
-    until: Annotated[str | None, _only("--until", "WHEN", f"created before: {_WHEN}")] = None
+    since: Annotated[str | None, _only("--since", "WHEN", f"created since: {WHEN}")] = None
+    until: Annotated[str | None, _only("--until", "WHEN", f"created before: {WHEN}")] = None
 
     @property
     def given(self) -> dict[str, list[str]]:
@@ -60,18 +60,19 @@ class Selectors:
             if not all(value.strip() for value in values):
                 raise InvalidInput(f"{flag}: is empty. Give it a value, or leave it out.")
 
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """As the client takes them. An empty value selects by nothing."""
+        single = ("name", "cause", "owner", "queue", "since", "until")
+        return {
+            "state": [state for state in self.state or () if state] or None,
+            "labels": pairs("--label", self.label),
+            **{name: getattr(self, name) or None for name in single},
+        }
+
     def find(self, client: "Client") -> Iterator[Mapping[str, Any]]:
-        """Newest first. An empty value selects by nothing."""
-        return client.list(
-            state=[state for state in self.state or () if state] or None,
-            name=self.name or None,
-            labels=pairs("--label", self.label),
-            cause=self.cause or None,
-            owner=self.owner or None,
-            queue=self.queue or None,
-            since=self.since or None,
-            until=self.until or None,
-        )
+        """Newest first."""
+        return client.list(**self.keywords)
 
 
 takes_selectors = takes_flags(Selectors)

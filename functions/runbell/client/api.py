@@ -4,23 +4,22 @@ import builtins
 import datetime
 import json
 import os
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
-from runbell.client.arguments import JobOrId, as_json, converted, seconds
+from runbell.client.arguments import JobOrId, as_json, seconds
 from runbell.client.epochs import Epochs
 from runbell.client.errors import InvalidRequest, JobFailed, NotFound, Transient, as_invalid_request
 from runbell.client.following import Follower, is_finished
-from runbell.client.listing import selected_jobs
+from runbell.client.listing import selected_jobs, selector_of, usage_of
 from runbell.client.queues import QueueMethods
 from runbell.client.transport import Json, Transport, job_path, named_path
 from runbell.client.watches import WatchMethods
 from runbell.core import replies
-from runbell.core.job.selector import Selector, When
+from runbell.core.job.selector import When
 
 if TYPE_CHECKING:
     from google.auth.credentials import Credentials
@@ -77,21 +76,30 @@ class Client(QueueMethods, WatchMethods):
 
         `state` is one or several, and may be "unfinished". `since` and `until` bound the time of creation.
         """
-        if not isinstance(labels or {}, Mapping):
-            raise InvalidRequest('labels: not a dict. Write it like {"team": "growth"}.')
         with as_invalid_request():
-            selector = Selector.parse(
-                time.time(),
-                state=state,
-                name=converted("name", name),
-                label=[f"{key}={converted('labels', value)}" for key, value in (labels or {}).items()],
-                cause=cause,
-                owner=owner,
-                queue=queue,
-                since=since if isinstance(since, datetime.timedelta) else converted("since", since),
-                until=until if isinstance(until, datetime.timedelta) else converted("until", until),
-            )
+            selector = selector_of(state, name, labels, cause, owner, queue, since, until)
         return selected_jobs(self._transport, selector)
+
+    def usage(
+        self,
+        by: str = "owner",
+        *,
+        state: str | Iterable[str] | None = None,
+        name: str | None = None,
+        labels: Mapping[str, object] | None = None,
+        cause: str | None = None,
+        owner: str | None = None,
+        queue: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+    ) -> replies.Usage:
+        """What the jobs that match cost between `since` and `until`, as an estimate at list prices.
+
+        It has a row for each "owner", "name", "queue", "cause", "accelerator", "day" or "label:KEY".
+        """
+        with as_invalid_request():
+            selector = selector_of(state, name, labels, cause, owner, queue, since, until)
+        return usage_of(self._transport, selector, by)
 
     def wait(
         self, id: JobOrId, *, timeout: float | datetime.timedelta | None = None, check: bool = False

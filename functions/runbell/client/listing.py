@@ -1,12 +1,55 @@
-"""Paging through the jobs that a selector matches, on a server of any release."""
+"""Asking for the jobs that a selector matches, or for their usage, on a server of any release."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import timedelta
 
+from runbell.client.arguments import converted
+from runbell.client.errors import InvalidRequest, NotFound
 from runbell.client.transport import Transport
 from runbell.core import replies
-from runbell.core.job.selector import Selector
+from runbell.core.job.selector import Selector, When
 
 PAGE_SIZE = 200
+USAGE_TIMEOUT = 120.0
+"""Longer than the server gives itself, so that a large sum is not begun again while it still runs."""
+
+
+def selector_of(
+    state: str | Iterable[str] | None,
+    name: str | None,
+    labels: Mapping[str, object] | None,
+    cause: str | None,
+    owner: str | None,
+    queue: str | None,
+    since: When | None,
+    until: When | None,
+) -> Selector:
+    if not isinstance(labels or {}, Mapping):
+        raise InvalidRequest('labels: not a dict. Write it like {"team": "growth"}.')
+    return Selector.parse(
+        time.time(),
+        state=state,
+        name=converted("name", name),
+        label=[f"{key}={converted('labels', value)}" for key, value in (labels or {}).items()],
+        cause=cause,
+        owner=owner,
+        queue=queue,
+        since=since if isinstance(since, timedelta) else converted("since", since),
+        until=until if isinstance(until, timedelta) else converted("until", until),
+    )
+
+
+def usage_of(transport: Transport, selector: Selector, by: object) -> replies.Usage:
+    if not isinstance(by, str):
+        raise InvalidRequest('by: not text. Give one key, such as "owner" or "label:team".')
+    query = selector.query() | {"by": by}
+    try:
+        return transport.fetch(replies.Usage, "GET", "/v1/usage", query=query, timeout=USAGE_TIMEOUT)
+    except NotFound:
+        raise InvalidRequest(
+            f"The server at {transport.url} is too old to report usage. Upgrade it."
+        ) from None
 
 
 def selected_jobs(transport: Transport, selector: Selector) -> Iterator[replies.Job]:

@@ -254,6 +254,26 @@ class SourceUpload(TypedDict):
     """A resumable upload of Cloud Storage. None if the archive is there already."""
 
 
+class UsageRow(TypedDict):
+    """Dollars are an estimate at list prices."""
+
+    key: str | None
+    """None for the jobs that have no such value."""
+    jobs: int
+    """Each job is counted in one row, even if its hours and dollars are in several."""
+    failed: int
+    accelerator_hours: float
+    usd: float
+    wasted_usd: float
+    """The part of `usd` that went on attempts that failed or were cancelled."""
+    unpriced: int
+    """The jobs whose cost is unknown, and so is left out of `usd`."""
+
+
+class Usage(TypedDict):
+    rows: list[UsageRow]
+
+
 class Health(TypedDict):
     status: str
     last_tick_at: str | None

@@ -10,7 +10,7 @@ from runbell.core import replies
 from runbell.core.errors import InvalidInput, TooLarge
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.health.report import health
-from runbell.handlers.jobs import controls, listing, reruns, sources, watches
+from runbell.handlers.jobs import controls, listing, reruns, sources, usage, watches
 from runbell.handlers.jobs.logs import read_logs
 from runbell.handlers.jobs.metrics import read_metrics
 from runbell.handlers.queues import queues
@@ -33,6 +33,14 @@ def api_routes(services: Services) -> Blueprint:
     @routes.post("/sources")
     def open_source_upload() -> Response:
         return reply(sources.open_upload(services, formats.load(_body(), "request")))
+
+    @routes.get("/usage")
+    def get_usage() -> Response:
+        by, *others = dict.fromkeys(request.args.getlist("by") or [""])
+        if others:
+            raise InvalidInput("by is given more than once. Give one.")
+        tally = usage.tally(services, read_selection(services.clock()).selector, [by or "owner"])
+        return reply(replies.Usage(rows=tally.rows()))
 
     @routes.get("/health")
     def get_health() -> Response:

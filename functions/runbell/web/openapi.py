@@ -58,6 +58,7 @@ OPERATIONS = {
     "save_watch": Operation("Save a watch", replies.Watch, "WatchFile", creates=True),
     "delete_watch": Operation("Delete a watch", None),
     "open_source_upload": Operation("Open the upload of a source archive", replies.SourceUpload, "Archive"),
+    "get_usage": Operation("Add up what jobs cost", replies.Usage, query=("by", *selector.NAMES)),
     "get_health": Operation("Say whether jobs are being followed", replies.Health),
     "get_openapi": Operation("Get this document", dict),
 }

@@ -34,8 +34,8 @@ def list_jobs(
     if selector.states == (job_records.ATTENTION,):
         selector = replace(selector, states=())  # Only its tag tells.
     # A job's time is shown, and so matched, to the millisecond.
-    oldest = _edge(_micros(selector.since) - 1) if selector.since else _edge(0)
-    newest = _edge(_micros(selector.until) + 1001) if selector.until else None
+    oldest = edge(_micros(selector.since) - 1) if selector.since else edge(0)
+    newest = edge(_micros(selector.until) + 1001) if selector.until else None
     before = min(filter(None, (page_token, newest)), default=None)
     jobs: list[Job] = []
     scanned, floor, scans = tags, oldest, 0
@@ -90,11 +90,11 @@ def _shortcut(
     if sum(map(count, common)) <= max(fewest, page_size):
         return None
     # Release 0.1 never writes the record of a job that has been in a queue.
-    floor = oldest if facet == "queue" else _fully_tagged_down_to(store, oldest, before, page_size)
+    floor = oldest if facet == "queue" else fully_tagged_down_to(store, oldest, before, page_size)
     return ([tags[facet]], floor) if floor < before else None
 
 
-def _fully_tagged_down_to(store: Store, oldest: str, before: str, near_enough: int) -> str:
+def fully_tagged_down_to(store: Store, oldest: str, before: str, near_enough: int) -> str:
     """Closes in, by halves, on the newest record that lacks the newer tags."""
 
     def count(tag: str) -> int:
@@ -110,7 +110,7 @@ def _fully_tagged_down_to(store: Store, oldest: str, before: str, near_enough: i
             break
         else:
             oldest = trial
-        trial = _edge((int(oldest[:20]) + int(before[:20])) // 2)
+        trial = edge((int(oldest[:20]) + int(before[:20])) // 2)
         if not oldest < trial < before:
             break
     return before
@@ -124,6 +124,6 @@ def _micros(moment: datetime) -> int:
     return round(moment.timestamp() * 1e6)
 
 
-def _edge(micros: int) -> str:
+def edge(micros: int) -> str:
     """Sorts below every job created at that time or later, and serves as a page token."""
     return f"{max(micros, 0):020d}--"

@@ -1,6 +1,7 @@
 """Loading a job's record, and the index fields by which it is found again."""
 
 import json
+import math
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from runbell.core.job.remote import remote_id
 from runbell.core.lifecycle.attention import troubles
 from runbell.core.lifecycle.stage import needs_ticks, stage
 from runbell.core.metrics.ownership import directory_tags
+from runbell.core.money.usage import DAY, last_instant
 from runbell.handlers.records import codec
 from runbell.handlers.services import Services
 from runbell.ports import Row
@@ -20,7 +22,11 @@ from runbell.ports import Row
 UNFINISHED = selector.UNFINISHED
 ATTENTION = "attention"
 HAS_FACETS = "facets"
-"""The tag of every record that has its `facet_tag`s, which release 0.1 does not write."""
+"""The tag of every record that has its `facet_tag`s and `lifetime_tag`, which release 0.1 does not write."""
+DELETED = "deleted"
+"""No list reads this tag. It lets usage count what a deleted job cost."""
+LIFETIMES = (DAY / 4, 2 * DAY, 8 * DAY, 32 * DAY, math.inf)
+"""An ended job is tagged with the first of these that it did not outlive. The shortest needs no tag."""
 
 
 class Entry(NamedTuple):
@@ -48,7 +54,7 @@ def job_row(services: Services, job: Job, blob: bytes | None = None) -> Row:
         codec.encode(job, expires_at, blob=b"" if job.deleted else blob),
         scope=str(job.scope) if ticked else None,
         written_at=services.clock() if ticked else None,
-        tags=() if job.deleted else _tags(job),
+        tags=([DELETED] if job.deleted else _tags(job)) + _lifetime_tags(job),
         order=f"{round(job.created_at * 1e6):020d}-{job.id}",
     )
 
@@ -61,6 +67,16 @@ def tag(state: str | None = None, name: str | None = None, label: tuple[str, str
 def facet_tag(facet: str, value: str) -> str:
     """These are not mixed with other filters, since each tag adds index entries to every job."""
     return digest(json.dumps([facet, value]), 16)
+
+
+def lifetime_tag(longest: float) -> str:
+    return f"lived {longest:.0f}"
+
+
+def _lifetime_tags(job: Job) -> list[str]:
+    lived = last_instant(job) - job.created_at if job.terminal else 0
+    longest = next(each for each in LIFETIMES if lived <= each)
+    return [] if longest == LIFETIMES[0] else [lifetime_tag(longest)]
 
 
 def remote_tag(remote: str) -> str:
