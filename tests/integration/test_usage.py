@@ -30,7 +30,9 @@ EVERY_BY = (*GROUPINGS, "label:team")
 
 
 def placed(**counts):
-    pools = [Pool(machine="m", accelerator_type=a, accelerator_count=n, replicas=1) for a, n in counts.items()]
+    pools = [
+        Pool(machine="m", accelerator_type=a, accelerator_count=n, replicas=1) for a, n in counts.items()
+    ]
     return Placement(location="us-central1", pools=tuple(pools), accelerators=sum(counts.values()))
 
 
@@ -222,7 +224,9 @@ def test_a_bad_query_is_refused_with_the_way_out(rig, query, way_out):
     assert reply.status_code == 400 and way_out in reply.json["detail"]
 
 
-@pytest.mark.parametrize("query", ["since=0001-01-01&until=9999-12-31", "until=0001-01-01", "since=9999-12-31"])
+@pytest.mark.parametrize(
+    "query", ["since=0001-01-01&until=9999-12-31", "until=0001-01-01", "since=9999-12-31"]
+)
 def test_the_furthest_dates_are_periods_too(rig, query):
     store(rig, job("one", ran(MARCH, math.nan, "running")))
     assert bool(rig.http.get(f"/v1/usage?by=day&{query}").json["rows"]) == ("&" in query)
