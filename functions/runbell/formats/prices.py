@@ -9,6 +9,7 @@ from typing import Any
 
 from runbell.core.job.request import Placement, Pool
 from runbell.core.kinds import KINDS, Kind
+from runbell.formats.vertex.machines import built_in
 
 _DEFAULT_DISK, _DEFAULT_DISK_GIB = "pd-ssd", 100
 _SIZED = re.compile(r"(.+)-([0-9]{1,4})g?")
@@ -51,7 +52,10 @@ class ListPrices:
             machine = _listed("series", series, size * factor)
         if accelerator is None:
             accelerator = _listed("accelerators", model, factor) if model else 0.0
-        return [machine, accelerator and accelerator * pool.accelerator_count]
+        # One replica of a TPU slice is as many machines as its chips take.
+        on_each = built_in(pool.machine or "")[1]
+        hosts = max(pool.accelerator_count // on_each, 1) if on_each else 1
+        return [machine and machine * hosts, accelerator and accelerator * pool.accelerator_count]
 
     def _disk(self, placement: Placement, pool: Pool) -> float | None:
         name = pool.disk_type or _DEFAULT_DISK
