@@ -51,7 +51,7 @@ def test_validate_needs_no_server_and_flags_complete_a_file(cli, server):
     (cli.folder / "part.yaml").write_text("workerPoolSpecs:\n  replicaCount: 1\n")
     flags = ["--image", "train:1", "--machine", "n1-standard-8", "--json", "--", "--lr", "0.10", "--json"]
     checked = json.loads(cli("validate", "part.yaml", *flags).stdout)
-    assert set(checked) == {"kind", "body", "warnings"}
+    assert set(checked) == {"kind", "body", "cost", "warnings"}
     container = checked["body"]["jobSpec"]["workerPoolSpecs"][0]["containerSpec"]
     assert (container["imageUri"], container["args"]) == ("train:1", ["--lr", "0.10", "--json"])
     assert server.seen == []

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from runbell.core.errors import InvalidInput
 from runbell.core.job.request import Request
+from runbell.core.kinds import KINDS
 from runbell.core.money.cost import at_most, dollars
 from runbell.core.money.overrides import read_overrides
 from runbell.core.money.unpriced import price_way_out
@@ -39,7 +40,10 @@ class Estimator:
         if len(known) < len(rates):
             # A server takes limits.cost only if it has every price.
             return Estimate(rates[latest], request.policy.limits.cost if job else None, False)
-        most = at_most(request, known)
+        # A tuning job's timeout is for each trial, so it does not bound the job.
+        is_whole = KINDS[request.kind].one_program
+        timeouts = [variant.placement.timeout if is_whole else None for variant in request.variants]
+        most = at_most(request.policy, timeouts, known)
         return Estimate(rates[latest], most and round(most, 6), True)
 
     def warnings(self, request: Request) -> list[str]:

@@ -6,12 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from runbell.core.kinds import KINDS
-
 # The command prints dollars, and starts faster without the models.
 if TYPE_CHECKING:
     from runbell.core.job.record import Attempt, Job
-    from runbell.core.job.request import Request
+    from runbell.core.job.request import Policy
     from runbell.core.model import Instant
 
 HOUR = 3600.0
@@ -47,14 +45,12 @@ def reached_at(job: Job, usd: float | None) -> Instant:
     return attempt.started_at + left / attempt.per_hour * HOUR
 
 
-def at_most(request: Request, rates: Sequence[float]) -> float | None:
+def at_most(policy: Policy, timeouts: Sequence[float | None], rates: Sequence[float]) -> float | None:
     """The most that a request's limits let it cost over all its attempts, or None if they set no bound."""
-    total, policy = 0.0, request.policy
+    total = 0.0
     for number in range(policy.retry.max_attempts):
         index = min(number, len(rates) - 1)
-        # A tuning job's timeout is for each trial, so it does not bound the job.
-        timeout = request.variants[index].placement.timeout if KINDS[request.kind].one_program else None
-        longest = min(filter(None, (policy.limits.run, timeout)), default=math.inf)
+        longest = min(filter(None, (policy.limits.run, timeouts[index])), default=math.inf)
         total += rates[index] and rates[index] * longest / HOUR
     most = min(total, policy.limits.cost or math.inf)
     return None if most == math.inf else most
