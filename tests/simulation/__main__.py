@@ -24,6 +24,8 @@ for seed in range(first, first + count):
     totals.update(alerts=sum(channel.posts.total() for channel in world.channels.values()))
     totals.update(f"{job.kind} {job.state}" for job in world.promises.jobs.values())
     totals.update(digests=sum(len(channel.digests) for channel in world.channels.values()))
+    totals.update(versions=len(world.models.uploads))
+    totals.update(later_steps=sum(bool(job.chain.previous) for job in world.promises.jobs.values()))
     totals.update(experiment_runs=len(world.experiments.runs))
     totals.update(events=len(world.promises.events), late_jobs=sum(remote.late for remote in remotes))
 print(dict(totals), f"in {time.process_time() - started:.0f} s of CPU")

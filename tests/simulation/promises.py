@@ -16,6 +16,7 @@ from runbell.core.schedule import Schedule
 from runbell.handlers.health.report import health
 from runbell.handlers.records import codec
 from tests.simulation.fakes import SECRET
+from tests.simulation.registry import check_follow_ups
 
 LIMITS = {"queue_timeout": "queue", "run_timeout": "run", "silent": "silence", "over_cost": "cost"}
 
@@ -178,6 +179,7 @@ class Promises:
         for remote in world.backend.jobs.values():
             assert not (remote.token and remote.live(world.now)), f"{remote.name} was left running"
         self._check_spending()
+        check_follow_ups(world, self.jobs)
         self._check_schedule()
         self._check_watches()
         self._check_alerts()

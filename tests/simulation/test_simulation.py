@@ -56,6 +56,10 @@ def no_outbox(world, patch, job_row=job_records.job_row):
     patch.setattr(job_records, "job_row", without_events)
 
 
+def no_search_for_the_version(world, patch):
+    world.models.find = lambda scope, model, label: None
+
+
 def no_verdict(world, patch):
     patch.setattr(pulse, "stoppages", lambda *_: [])
 
@@ -67,6 +71,7 @@ def no_verdict(world, patch):
         (no_compare_and_swap, "two live jobs"),
         (no_condition_on_the_ledger, "runs with no place"),
         (no_outbox, "lost an event"),
+        (no_search_for_the_version, "2 versions"),
         (no_verdict, "heartbeat is green"),
     ],
 )

@@ -33,6 +33,7 @@ from tests.simulation.fakes import (
     Faulty,
 )
 from tests.simulation.promises import Promises
+from tests.simulation.registry import REGISTER, FakeModels
 from tests.support.records import RULES
 
 CHANNELS = {
@@ -45,6 +46,7 @@ PIPELINE = {
     "templateUri": "gs://acme/churn.yaml",
     "runtimeConfig": {"gcsOutputDirectory": "gs://acme/root", "parameterValues": {"api_key": SECRET}},
 }
+NEXT_STEP = {"job": {"image": "example/score", "env": {"API_KEY": SECRET}}}
 QUEUES = {"here": HOME, "away": AWAY}
 STEPS = 70
 MAX_RIVALS = 2
@@ -65,6 +67,7 @@ class World:
         self.store, self.bus = SqliteStore(self.db), FakeBus(self)
         self.backend, self.logs = FakeBackend(self), FakeLogs(self)
         self.metrics, self.experiments = FakeMetrics(self), FakeExperiments(self)
+        self.models, self.stalled_past_a_lock = FakeModels(self), False
         self.requests = {f"job-{n}": self._request(f"job-{n}") for n in range(chance.randint(1, 4))}
         self.minted, self.sent, self.cancelled, self.refused = {}, set(), set(), {}
         self.channels = {name: FakeChannel(self) for name in CHANNELS}
@@ -118,6 +121,8 @@ class World:
             "limits": chance.choice([{"queue": 400}, {"run": 400}, {"silence": 400}, {"cost": 0.1}]),
             "early_stopping": {"metric": "loss", "patience": 2},
             "experiment": {"name": "churn"},
+            "register": REGISTER,
+            "then": NEXT_STEP,
         }
         if chance.random() < 0.25:
             job = PIPELINE
@@ -136,6 +141,7 @@ class World:
             logs=dict.fromkeys(("custom", "pipeline"), Faulty(self, self.logs)),
             metrics=Faulty(self, self.metrics),
             experiments=Faulty(self, self.experiments),
+            models=Faulty(self, self.models),
             channels=self.channels,
             clock=lambda: self.now,
             rules=RULES,
@@ -166,7 +172,9 @@ class World:
         if fault == "stall":
             self.now += self.chance.choice([5, 25])
         elif self._depth <= MAX_RIVALS:
+            began = self.now
             self._step()
+            self.stalled_past_a_lock |= where == "before move_alias" and self.now - began > self.timing.settle
 
     def moves(self):
         usual = {
@@ -252,7 +260,8 @@ class World:
     def _schedule(self):
         if self.chance.random() < 0.7:
             request = {
-                "job": {"image": f"example/train:{self.chance.randint(1, 2)}", "env": {"API_KEY": SECRET}}
+                "job": {"image": f"example/train:{self.chance.randint(1, 2)}", "env": {"API_KEY": SECRET}},
+                "then": self.chance.choice([None, NEXT_STEP]),
             }
             schedule = {
                 "cron": "*/5 * * * *",

@@ -14,6 +14,7 @@ from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import MAX_HISTORY, MAX_OUTBOX_BYTES
 from runbell.core.lifecycle.decisions import begin, decide
 from runbell.core.lifecycle.stage import Stage, stage, wake_at
+from runbell.core.retraining.versions import ModelVersion
 from runbell.handlers.records import codec
 from runbell.ports import Stored
 from tests.support.records import NAME, NOW, RULES, record, running
@@ -44,6 +45,8 @@ def observations(token, now):
         *(o.Held(token, revision, Hold(reason="paused", why="")) for revision in (0, 1)),
         *(o.CancelFailed(name, "no"), o.SeenUnlinked(remotes[0], "no")),
         *(o.ExperimentOpened(ExperimentNames(experiment="e", run="r"), None), o.ExperimentOpened(None, "no")),
+        *(o.UploadClaiming(token, None), o.UploadAnswered(token, "operation"), o.UploadAnswered(token, None)),
+        *(o.VersionFound(ModelVersion(name="m", version="1")), o.Judged(True, "best"), o.StepStarted("two")),
         *(o.FollowedUp("experiment", None), o.FollowedUp("experiment", "no")),
         o.Measured(1, "files", {"loss": 1.0}, 1, None, STOP.ending, "no such metric"),
         o.PolicyChanged(lambda policy: policy.model_copy(update={"warn": Thresholds(silence=70)})),

@@ -11,7 +11,7 @@ from pathlib import Path
 from runbell import formats
 from runbell.client.arguments import converted
 from runbell.client.sdk_job import without_sdk_job
-from runbell.client.source.folders import Folders, folder_of
+from runbell.client.source.folders import Folders, has_folders
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import derived_id
 from runbell.core.job.request import MAX_REQUEST_BYTES, Request
@@ -49,7 +49,7 @@ class Submission:
 
     def with_archive(self, folders: Folders, *, checked: bool = False) -> "Submission":
         """With its folder uploaded, if it has one. A request with a mistake in it uploads nothing."""
-        if not checked and folder_of(self.document):
+        if not checked and has_folders(self.document):
             self.check()
         return replace(self, document=folders.replaced(self.document))
 

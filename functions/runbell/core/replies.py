@@ -75,6 +75,13 @@ class Attempt(TypedDict):
     ended_at: str | None
 
 
+class Model(TypedDict):
+    name: str
+    """Its resource name. With `@` and the version, that names this version."""
+    version: str
+    promoted: bool
+
+
 class Job(TypedDict):
     """Times are RFC 3339, and durations are seconds. Later releases may add fields, states and causes."""
 
@@ -104,6 +111,11 @@ class Job(TypedDict):
     submitted_by: str | None
     rerun_of: str | None
     params: dict[str, str]
+    model: Model | None
+    previous: str | None
+    next: str | None
+    follow_ups: dict[str, str]
+    """For the request's `register` and `then`: `pending`, `done`, or `skipped` if it will not happen."""
     queue: str | None
     priority: int
     hold: Hold | None

@@ -15,6 +15,7 @@ from runbell.core.ids import job_id
 from runbell.core.job import event
 from runbell.core.job.record import Job
 from runbell.core.model import Added, Instant, Model, Record, Seconds
+from runbell.core.retraining.chain import goes_on, left_a_result
 from runbell.core.text import one_line
 
 GRACE = 180.0
@@ -139,14 +140,19 @@ def with_pause(old: Schedule, paused: bool, now: Instant) -> Schedule:
 
 
 def with_news(old: Schedule, jobs: Mapping[str, Job | None]) -> Schedule:
-    """Takes in how its runs stand. None is a job whose record has gone. One that is left out runs on."""
+    """Takes in each run's latest step. None is a job whose record has gone. One that is left out runs on."""
     new = old.model_copy()
     for run_id, job in jobs.items():
-        if job is None or job.terminal:
+        if job is None or not _under_way(job):
             new.unfinished = tuple(other for other in new.unfinished if other != run_id)
         if job and new.last_run and new.last_run.job_id == run_id:
-            new.last_run = new.last_run.model_copy(update={"state": job.state})
-        if job and _usable(job) and (job.ended_at or 0) > (new.last_success_at or 0):
+            new.last_run = new.last_run.model_copy(update={"state": _state_of_run(job)})
+        if (
+            job
+            and left_a_result(job)
+            and not job.chain.more
+            and (job.ended_at or 0) > (new.last_success_at or 0)
+        ):
             new.last_success_at, new.overdue = job.ended_at, False
     return new
 
@@ -223,9 +229,15 @@ def _with_clock_checked(old: Schedule, now: Instant) -> Schedule:
     return new
 
 
-def _usable(job: Job) -> bool:
-    """A job that was stopped before it ever ran has left nothing."""
-    return job.state == "succeeded" or (job.state == "stopped" and any(a.started_at for a in job.attempts))
+def _under_way(step: Job) -> bool:
+    """It may have started its next step since it was found to be the latest."""
+    return goes_on(step) or step.chain.next is not None
+
+
+def _state_of_run(step: Job) -> str:
+    if left_a_result(step) and step.chain.more:
+        return "running" if _under_way(step) else "cancelled" if step.chain.cancelled else "failed"
+    return step.state
 
 
 def _skip(schedule: Schedule, message: str, now: Instant) -> None:

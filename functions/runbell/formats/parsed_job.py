@@ -55,6 +55,8 @@ MISPLACED = dict.fromkeys(
         "params",
         "source",
         "setup",
+        "register",
+        "then",
     ),
     "It belongs to the request: put the job under job:, and this key beside it",
 )

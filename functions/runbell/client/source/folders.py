@@ -15,6 +15,7 @@ from runbell.core.startup import archive_uri
 from runbell.formats import Document
 from runbell.formats.document.fields import place
 from runbell.formats.document.nodes import Entries, Scalar
+from runbell.formats.request.steps import later
 
 _log = logging.getLogger(__name__)
 
@@ -28,6 +29,11 @@ def folder_of(request: Document) -> Path | None:
     return Path(request.source or "").parent / os.path.expanduser(text)  # noqa: PTH111
 
 
+def has_folders(request: Document) -> bool:
+    rest = later(request)
+    return folder_of(request) is not None or (rest is not None and has_folders(rest))
+
+
 class Folders:
     """Packs and uploads each folder once, so it serves one submission or sweep, and is then dropped."""
 
@@ -38,10 +44,12 @@ class Folders:
         self._names: dict[tuple[str, str | None], str] = {}
 
     def replaced(self, request: Document, location: str | None = None) -> Document:
-        """One request, or a `child` that is one, with an archive for its folder. Raises InvalidInput too.
+        """One request, or a `child` that is one, with an archive for each step's folder.
 
-        `location` is for a request that names none.
+        `location` is for a request that names none. Raises InvalidInput too.
         """
+        location = _text(request, "location") or location
+        request = self.replaced_under(request, "then", location)
         folder = folder_of(request)
         if folder is None or not isinstance(request.root, Entries):
             return request
@@ -49,7 +57,7 @@ class Folders:
         if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises for a name that is too long.)
             where = place(given.source, given.root.line, given.path)
             raise InvalidInput(f"{where}{folder} is not a folder. Name the one that holds the job's code.")
-        path, location = os.path.realpath(folder), _text(request, "location") or location
+        path = os.path.realpath(folder)
         if path not in self._archives:
             self._archives[path] = pack(folder)
             self.packed(self._archives[path])

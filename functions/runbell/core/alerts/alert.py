@@ -31,6 +31,7 @@ _ICONS = {
     "warning": "⚠️",
     "overdue": "⚠️",
     "budget": "💸",
+    "registered": "📦",
     "skipped": "⏭️",
 }
 _VERBS = {
@@ -151,6 +152,8 @@ def _about_job(icon: str, name: str, verb: str, message: str, job: Data, detail:
         for key, label in _LINKS.items()
         if isinstance(url := part(job, "links").get(key), str) and _PLAIN_URL.fullmatch(url)
     )
+    if name == "registered":
+        return Alert(icon, _line(message, 300), links=links[:1], quiet=True)
     if name == "succeeded":
         parts = [
             headline + (f" in {took}" if took else ""),

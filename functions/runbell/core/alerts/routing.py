@@ -9,8 +9,17 @@ CHANNEL_TEST = "runbell.channel.test"
 DIGEST = "runbell.channel.digest"
 """Made and sent within Runbell, and never published."""
 _JOBLESS = ("rejected", "skipped", "overdue", "budget")
-SHORT_NAMES = (*get_args(State), "warning", "metrics", *_JOBLESS)
-DEFAULT_EVENTS = ("succeeded", "stopped", "cancelled", "failed", "retrying", "warning", *_JOBLESS)
+SHORT_NAMES = (*get_args(State), "warning", "metrics", "registered", *_JOBLESS)
+DEFAULT_EVENTS = (
+    "succeeded",
+    "stopped",
+    "cancelled",
+    "failed",
+    "retrying",
+    "warning",
+    "registered",
+    *_JOBLESS,
+)
 
 
 def part(event: Mapping[str, Any], key: str) -> Mapping[str, Any]:

@@ -13,6 +13,7 @@ JOB_PREFIX = "runbell.job."
 WARNING = "runbell.job.warning"
 METRICS = "runbell.job.metrics"
 BUDGET = "runbell.queue.budget"
+REGISTERED = "runbell.model.registered"
 REJECTED = "runbell.request.rejected"
 
 

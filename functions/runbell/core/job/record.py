@@ -5,9 +5,10 @@ from typing import Any, Literal
 from pydantic import Field
 
 from runbell.core.job.remote import Scope
-from runbell.core.job.request import Experiment, ExperimentNames, Placement, Policy
+from runbell.core.job.request import Experiment, ExperimentNames, Placement, Policy, Register
 from runbell.core.kinds import KINDS, Kind, Traits
 from runbell.core.model import Added, Instant, Model, Record
+from runbell.core.retraining.versions import ModelVersion
 
 State = Literal[
     "accepted",
@@ -158,6 +159,8 @@ class Sight(Model):
 class Results(Model):
     metrics: dict[str, float | str] = Field(default_factory=dict)
     step: int | None = None
+    stale: Added[bool | None] = None
+    """The job's last values could not be read at its end."""
     files_digest: str | None = None
     """Stands for the event files as they were when last read to the end."""
     asked_for_at: Added[Instant | None] = None
@@ -175,6 +178,29 @@ class FollowUp(Model):
     """Work that is still owed after the job's end."""
 
     failing_since: Instant | None = None
+
+
+class Registration(Model):
+    claim: Claim | None = None
+    """The right to upload. It stands until the version is seen, or the upload is known to have made none."""
+    operation: str | None = None
+    version: ModelVersion | None = None
+    promoted: bool = False
+
+
+class Chain(Model):
+    number: int = 1
+    previous: str | None = None
+    model: str | None = None
+    """What RUNBELL_MODEL stood for when this step started."""
+    dates: dict[str, str] | None = None
+    """The variables of the first step's time, for a request that has a `then`."""
+    next: str | None = None
+    cancelled: bool = False
+
+    @property
+    def more(self) -> bool:
+        return self.dates is not None
 
 
 class Journal(Model):
@@ -197,6 +223,7 @@ class Job(Record):
     """Attempt 1, then each fallback. The last one repeats."""
     tensorboard: str | None = None
     experiment: Experiment | None = None
+    register_as: Added[Register | None] = None
     schedule: str | None = None
     watched: bool = False
     owner: Added[str | None] = None
@@ -218,6 +245,8 @@ class Job(Record):
     outcome: Outcome = Field(default_factory=Outcome)
     results: Results = Field(default_factory=Results)
     experiment_run: ExperimentRun = Field(default_factory=ExperimentRun)
+    registration: Added[Registration] = Field(default_factory=Registration)
+    chain: Added[Chain] = Field(default_factory=Chain)
     follow_ups: dict[str, FollowUp] = Field(default_factory=dict)
     journal: Journal = Field(default_factory=Journal)
 
@@ -249,6 +278,11 @@ class Job(Record):
 
     def scope_in(self, location: str) -> Scope:
         return Scope(self.kind, self.project, location)
+
+    @property
+    def home(self) -> Scope:
+        """Where the request asked to run, and so where its experiment and its model are."""
+        return self.scope_in(self.placements[0].location)
 
     @property
     def scope(self) -> Scope:

@@ -109,6 +109,22 @@ class ExperimentNames(Model):
     run: str
 
 
+class Promote(Model):
+    alias: str
+    metric: str
+    goal: Literal["min", "max"]
+    threshold: float | None = None
+    compare: bool = True
+
+
+class Register(Model):
+    model: str
+    serving_image: str
+    artifact: str | None = None
+    """None is `model` in the output directory of the attempt that succeeds."""
+    promote: Promote | None = None
+
+
 class Pool(Model):
     """Replicas that are all alike."""
 
@@ -182,6 +198,9 @@ class Request(Model):
     policy: Policy = Field(default_factory=Policy)
     experiment: Experiment | None = None
     tensorboard: str | None = None
+    register_as: Register | None = None
+    later: list["Request"] = Field(default_factory=list)
+    """The steps of `then` as they would be now. Each is read again when its turn comes."""
     variants: list[Variant]
     """Attempt 1, then one for each fallback."""
     fingerprint: str

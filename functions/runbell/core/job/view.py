@@ -58,6 +58,10 @@ def view(job: Job, rules: Rules, now: Instant) -> replies.Job:
         "submitted_by": job.submitted_by,
         "rerun_of": job.rerun_of,
         "params": job.params or {},
+        "model": _model(job),
+        "previous": job.chain.previous,
+        "next": job.chain.next,
+        "follow_ups": _follow_ups(job),
         "queue": job.attempts[-1].queue if job.attempts else None,
         "priority": policy.priority or 0,
         "hold": hold_view(ticket.queue, ticket.hold) if ticket and ticket.hold else None,
@@ -71,6 +75,25 @@ def view(job: Job, rules: Rules, now: Instant) -> replies.Job:
             for n in job.journal.history
         ],
         "attempts": [_attempt(job, attempt) for attempt in job.attempts],
+    }
+
+
+def _model(job: Job) -> replies.Model | None:
+    """Only once it has been judged, so that `promoted` never changes."""
+    if (version := job.registration.version) is None or "register" in job.follow_ups:
+        return None
+    return {"name": version.name, "version": version.version, "promoted": job.registration.promoted}
+
+
+def _follow_ups(job: Job) -> dict[str, str]:
+    asked = {
+        "register": (job.register_as, job.registration.version),
+        "then": (job.chain.more, job.chain.next),
+    }
+    return {
+        name: "pending" if name in job.follow_ups or not job.terminal else "done" if result else "skipped"
+        for name, (wanted, result) in asked.items()
+        if wanted
     }
 
 

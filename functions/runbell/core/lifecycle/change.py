@@ -13,7 +13,17 @@ from runbell.core.text import one_line
 MAX_HISTORY = 50
 MAX_OUTBOX_BYTES = 200_000
 WARNING_NOTE = "warning: "
-_EDITED_IN_PLACE = ("queueing", "launch", "sight", "cancellation", "results", "experiment_run", "journal")
+_EDITED_IN_PLACE = (
+    "queueing",
+    "launch",
+    "sight",
+    "cancellation",
+    "results",
+    "experiment_run",
+    "registration",
+    "chain",
+    "journal",
+)
 
 
 class Change:

@@ -3,7 +3,7 @@
 from runbell.core.errors import Conflict
 from runbell.core.job.record import Job, Outcome
 from runbell.core.job.remote import Remote
-from runbell.core.lifecycle import ending, follow_ups, following, holding, launching
+from runbell.core.lifecycle import ending, follow_ups, following, holding, launching, registering
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import Change
 from runbell.core.model import Instant
@@ -37,6 +37,17 @@ def _apply(change: Change, observation: o.Observation) -> o.Action | None:
             return launching.claim(change, token)
         case o.FollowedUp():
             return follow_ups.record(change, observation)
+        case o.UploadClaiming():
+            return registering.claim(change, observation)
+        case o.UploadAnswered(_, _, fault, final):
+            registering.answered(job, observation)
+            return follow_ups.record(change, o.FollowedUp("register", fault, final))
+        case o.VersionFound():
+            return registering.found(job, observation)
+        case o.Judged():
+            return follow_ups.judged(change, observation)
+        case o.StepStarted():
+            follow_ups.step_started(change, observation)
         case o.Published(sequences):
             job.journal.outbox = tuple(each for each in job.journal.outbox if each.sequence not in sequences)
         case o.NoTwins():
@@ -59,6 +70,8 @@ def _apply_news(change: Change, observation: o.Observation) -> None:
             launching.experiment_opened(change, observation)
         case o.LeftQueue(token):
             holding.left(change.job, token)
+        case o.EndAsked():
+            ending.end_on_request(change, observation)
         case _ if change.job.terminal:
             pass
         case o.Tick():
@@ -87,8 +100,6 @@ def _apply_news(change: Change, observation: o.Observation) -> None:
             following.missing(change, remote_name)
         case o.Unreachable(message):
             following.unreachable(change, message)
-        case o.EndAsked():
-            ending.end_on_request(change, observation)
         case o.CancelFailed(remote_name, message):
             if change.job.live and change.job.live.remote_name == remote_name:
                 ending.warn_if_not_ending(change, change.timing.settle, message)
@@ -126,6 +137,10 @@ def _seen(change: Change, remote: Remote, evidence: o.Evidence | None) -> o.Acti
 def _delete(job: Job) -> None:
     if not job.terminal:
         raise Conflict(f"Job {job.id} is still {job.state}. Cancel it first, or wait for it to end.")
+    if owed := [name for name in ("register", "then") if name in job.follow_ups]:
+        raise Conflict(
+            f"Job {job.id} has ended, but its {owed[0]} is still under way. Try again when that is done."
+        )
     job.deleted, job.journal.history, job.results.metrics = True, (), {}
     job.outcome = Outcome(cause=job.outcome.cause)
 

@@ -10,6 +10,7 @@ from runbell.core.lifecycle.change import Change
 from runbell.core.masking import mask_within
 from runbell.core.model import Instant, Seconds
 from runbell.core.money.cost import reached_at
+from runbell.core.retraining.chain import goes_on
 
 TWIN_WATCH = 3600.0
 """How long after its end a job with abandoned claims still looks for twins."""
@@ -31,6 +32,13 @@ def next_action(job: Job) -> o.Action | None:
 
 def end_on_request(change: Change, asked: o.EndAsked) -> None:
     job, change.by = change.job, asked.by
+    # A success may win the race with a cancel, but whoever cancels wants no further step.
+    if asked.ending.state == "cancelled" and job.chain.more and goes_on(job) and not job.chain.cancelled:
+        job.chain.cancelled = True
+        if job.terminal:
+            change.note("the next step was cancelled")
+    if job.terminal:
+        return
     # It was already ending for another reason, but this still rules out a retry, so say who did that.
     if job.state == "cancelling" and not job.cancellation.final:
         change.note(asked.ending.message)
@@ -76,9 +84,8 @@ def remote_ended(
     if has_result and evidence.metrics_pending:
         if _may_wait_from_first_sight(change, attempt):
             return None
-        change.warn(
-            "metric", "The end of the job's log could not be read, so its metrics may not be its last."
-        )
+        job.results.stale = True
+        change.warn("metric", "The job's last metrics could not be read, so those shown may be earlier ones.")
     if evidence.measured:
         job.results.metrics, job.results.step = evidence.measured.latest, evidence.measured.step
     ending = diagnose(job, remote, change.rules.dialect(job).read_error(remote), evidence)
@@ -131,8 +138,8 @@ def end_attempt(change: Change, ending: Ending, *, at: Instant | None = None) ->
     job.ended_at = at or change.now
     if job.launch.abandoned:
         job.launch.twins_until = change.now + TWIN_WATCH
+    follow_ups.begin(job, ending.state)
     change.enter(ending.state, job.outcome.message)
-    follow_ups.begin(job)
 
 
 def _may_retry(job: Job, cause: str | None) -> bool:

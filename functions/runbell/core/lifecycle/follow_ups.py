@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from runbell.core.job.record import FollowUp, Job
+from runbell.core.job.record import FollowUp, Job, State
 from runbell.core.lifecycle import observations as o
+from runbell.core.lifecycle import registering
 from runbell.core.lifecycle.change import Change
+from runbell.core.retraining.chain import left_a_result
 
 
 class Rule(NamedTuple):
     is_owed: Callable[[Job], bool]
     given_up: str
+    waits_for: str | None = None
     tried_for: float = 3600.0
 
 
@@ -20,11 +23,21 @@ RULES = {
         lambda job: job.experiment is not None,
         "The experiment run could not be closed, and may show as running.",
     ),
+    "register": Rule(
+        lambda job: job.register_as is not None and left_a_result(job), "The model was not registered."
+    ),
+    "then": Rule(
+        lambda job: job.chain.more and left_a_result(job) and not job.chain.cancelled,
+        "The next step did not start.",
+        waits_for="register",
+    ),
 }
 
 
-def begin(job: Job) -> None:
-    job.follow_ups = {name: FollowUp() for name, rule in RULES.items() if rule.is_owed(job)}
+def begin(job: Job, state: State) -> None:
+    """Just before the job enters this state, so that its terminal event shows what is still to come."""
+    ended = job.model_copy(update={"state": state})
+    job.follow_ups = {name: FollowUp() for name, rule in RULES.items() if rule.is_owed(ended)}
 
 
 def owe(job: Job, name: str) -> None:
@@ -34,7 +47,8 @@ def owe(job: Job, name: str) -> None:
 def next_action(job: Job, after: str | None = None) -> o.Action | None:
     names = list(RULES)
     later = names[names.index(after) + 1 :] if after else names
-    return next((o.FollowUp(name) for name in later if name in job.follow_ups), None)
+    ready = (name for name in later if name in job.follow_ups and RULES[name].waits_for not in job.follow_ups)
+    return next((o.FollowUp(name) for name in ready), None)
 
 
 def record(change: Change, news: o.FollowedUp) -> o.Action | None:
@@ -42,9 +56,40 @@ def record(change: Change, news: o.FollowedUp) -> o.Action | None:
     job, rule = change.job, RULES[news.name]
     if owed := job.follow_ups.get(news.name):
         since = owed.failing_since or change.now
-        job.follow_ups = {name: each for name, each in job.follow_ups.items() if name != news.name}
-        if news.fault is not None and change.now - since < rule.tried_for:
-            job.follow_ups[news.name] = owed.model_copy(update={"failing_since": since})
-        elif news.fault is not None:
-            change.warn(news.name, f"{rule.given_up} {news.fault}")
+        if news.fault is not None and change.now - since < rule.tried_for and not news.final:
+            job.follow_ups = job.follow_ups | {news.name: owed.model_copy(update={"failing_since": since})}
+        elif _settle(job, news.name) and news.fault is not None:
+            _give_up(change, news.name, news.fault)
     return next_action(job, after=news.name)
+
+
+def judged(change: Change, news: o.Judged) -> o.Action | None:
+    if _settle(change.job, "register"):
+        registering.announce(change, news.promoted, news.why)
+    return next_action(change.job, after="register")
+
+
+def step_started(change: Change, news: o.StepStarted) -> None:
+    _settle(change.job, "then")
+    if change.job.chain.next is None:
+        change.job.chain.next = news.job_id
+        change.note(f"started the next step, {news.job_id}")
+
+
+def _settle(job: Job, name: str) -> bool:
+    """Whether it was still owed."""
+    before, job.follow_ups = (
+        job.follow_ups,
+        {key: each for key, each in job.follow_ups.items() if key != name},
+    )
+    return name in before
+
+
+def _give_up(change: Change, name: str, fault: str) -> None:
+    state, lead = change.job.registration, RULES[name].given_up
+    if name == "register" and state.version:
+        lead = "The version's promotion could not be settled."
+        registering.announce(change, False, "the registry did not answer")
+    elif name == "register" and state.claim:
+        lead = "The model's version was not seen, though it may yet appear."
+    change.warn(name, f"{lead} {fault}")

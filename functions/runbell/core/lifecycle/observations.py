@@ -9,6 +9,7 @@ from runbell.core.job.remote import LogLine, Remote, Scope
 from runbell.core.job.request import EarlyStopping, ExperimentNames, Policy
 from runbell.core.metrics.series import Value
 from runbell.core.model import Instant
+from runbell.core.retraining.versions import ModelVersion
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +149,42 @@ class ExperimentOpened:
 class FollowedUp:
     name: str
     fault: str | None
+    final: bool = False
+    """Trying again cannot mend the fault."""
+
+
+@dataclass(frozen=True, slots=True)
+class UploadClaiming:
+    """A handler is ready to upload under this fresh token, in place of a claim that has run out, if any."""
+
+    token: str
+    replaces: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class UploadAnswered:
+    token: str
+    operation: str | None
+    """None if the upload certainly made no version."""
+    fault: str = "Its upload has not finished."
+    final: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class VersionFound:
+    version: ModelVersion
+
+
+@dataclass(frozen=True, slots=True)
+class Judged:
+    promoted: bool = False
+    why: str | None = None
+    """None for a job that asked for no promotion."""
+
+
+@dataclass(frozen=True, slots=True)
+class StepStarted:
+    job_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -218,6 +255,11 @@ Observation = (
     | SeenUnlinked
     | ExperimentOpened
     | FollowedUp
+    | UploadClaiming
+    | UploadAnswered
+    | VersionFound
+    | Judged
+    | StepStarted
     | Measured
     | Missing
     | Unreachable
@@ -279,12 +321,30 @@ class OpenExperiment:
 
 @dataclass(frozen=True, slots=True)
 class FollowUp:
-    """Come back with FollowedUp."""
+    """Come back with FollowedUp, or with what the follow-up has found."""
 
     name: str
 
 
-Action = Launch | JoinQueue | StartMeter | LeaveQueue | Create | Cancel | Gather | OpenExperiment | FollowUp
+@dataclass(frozen=True, slots=True)
+class Upload:
+    """Come back with UploadAnswered."""
+
+    token: str
+
+
+Action = (
+    Launch
+    | JoinQueue
+    | StartMeter
+    | LeaveQueue
+    | Create
+    | Cancel
+    | Gather
+    | OpenExperiment
+    | FollowUp
+    | Upload
+)
 
 
 class Decision(NamedTuple):

@@ -1,22 +1,26 @@
 """A document in, a checked request out."""
 
 import json
+from dataclasses import replace
 
 from runbell.core.errors import InvalidInput
 from runbell.core.job.request import Body, Experiment, Policy, Request, Retry, Variant
 from runbell.core.kinds import KINDS
+from runbell.core.retraining.chain import MAX_STEPS, next_step
 from runbell.formats.context import Context
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries, Scalar
-from runbell.formats.document.reading import Document, substitute
+from runbell.formats.document.reading import Document
 from runbell.formats.names import GLOBAL, MAX_LABELS, read_labels, read_location, read_name, read_project
 from runbell.formats.parsed_job import ParsedJob, Setup
+from runbell.formats.request import steps
 from runbell.formats.request.changes import warn_of_masked_values
 from runbell.formats.request.description import read_owner, read_params
 from runbell.formats.request.envelope import fingerprint, is_bare, name_of, resolve_id, time_variables
 from runbell.formats.request.forms import read_job
 from runbell.formats.request.placement import placement_of
 from runbell.formats.request.policy import change_policy, read_retry
+from runbell.formats.request.register import read_register
 from runbell.formats.request.source import with_startup
 from runbell.formats.vertex.output import settle_output
 from runbell.formats.vertex.placement import tensorboard_of
@@ -26,14 +30,56 @@ _FORMAT_1_KEYS = (
     *("id", "name", "project", "location", "labels", "job", "experiment", "retry"),
     *("warn", "limits", "early_stopping", "notify"),
 )
-_KEYS = (*_FORMAT_1_KEYS, "queue", "priority", "owner", "params", "printed_metrics", "source", "setup")
+_KEYS = (
+    *_FORMAT_1_KEYS,
+    "queue",
+    "priority",
+    "owner",
+    "params",
+    "printed_metrics",
+    "source",
+    "setup",
+    "register",
+    "then",
+)
 _FALLBACK_KEYS = ("location", "output", "machine", "accelerator", "strategy")
 
 
 def read_request(doc: Document, context: Context) -> Request:
-    """Raises InvalidInput with every problem that can be found."""
+    """Raises InvalidInput with every problem that can be found in the first step that has any."""
+    first = last = _read_step(doc, context)
+    model = None
+    while later := steps.later(doc):
+        if len(first.later) + 1 == MAX_STEPS:
+            field = later.field()
+            field.refuse(f"is step {MAX_STEPS + 1}, and {MAX_STEPS} is the most. For more, use a pipeline")
+            field.report.raise_problems()
+        placement = last.variants[0].placement
+        if last.register_as:
+            parent = f"projects/{last.project or 'project'}/locations/{placement.location}"
+            model = f"{parent}/models/{last.register_as.model}@1"
+        before = steps.Before(
+            id=last.id,
+            output=placement.output if all(variant.placement.output for variant in last.variants) else None,
+            model=model,
+            dates=time_variables(context),
+            project=last.project,
+            location=placement.location if KINDS[last.kind].regional else None,
+            labels=last.labels,
+            owner=last.owner,
+            notify=last.policy.notify,
+        )
+        step = next_step(last.id, last.name, len(first.later) + 1, context.unique)
+        doc = steps.filled_in(later, step.id, before, context)
+        last = _read_step(doc, replace(context, default_name=step.name))
+        first.later.append(last)
+        first.warnings = list(dict.fromkeys((*first.warnings, *last.warnings)))
+    return first
+
+
+def _read_step(doc: Document, context: Context) -> Request:
     id = resolve_id(doc, context)
-    filled = substitute(doc, {**time_variables(context), "RUNBELL_ID": id})
+    filled = steps.substitute_own(doc, {**time_variables(context), "RUNBELL_ID": id})
     root = filled.field()
     given = {"job": root} if is_bare(root.node) else root.members(_KEYS)
     if not is_bare(root.node):
@@ -60,6 +106,9 @@ def read_request(doc: Document, context: Context) -> Request:
     if variants[0].placement.location == GLOBAL:  # The job itself may have said so.
         root.needs_format(2)
     _check_fit(given, parsed, policy, variants[0])
+    register = (
+        read_register(given["register"], parsed.kind, policy, variants) if "register" in given else None
+    )
     _warn_of_spot(given, retry, variants)
     warn_of_masked_values(root)
     root.report.raise_problems()
@@ -74,6 +123,7 @@ def read_request(doc: Document, context: Context) -> Request:
         policy=policy,
         experiment=experiment,
         tensorboard=tensorboard_of(variants[0].body),
+        register_as=register,
         variants=variants,
         fingerprint=fingerprint(doc),
         document=doc.to_json(),

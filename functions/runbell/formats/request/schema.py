@@ -111,6 +111,22 @@ _EXPERIMENT: Keys = {
     "name": (_TEXT, "The experiment's name."),
     "run": (_TEXT, "The run's name. The default is the job's id."),
 }
+_PROMOTE: Keys = {
+    "alias": (_TEXT, "The alias to move, such as production."),
+    "metric": (_TEXT, "The metric whose last value decides, such as val_auc."),
+    "goal": (_choice(("min", "max")), "Which way is better."),
+    "threshold": (_NUMBER, "The value that it must meet."),
+    "compare": (
+        {"type": ["boolean", "string"]},
+        "Whether it must beat the alias's holder. The default is true.",
+    ),
+}
+_REGISTER: Keys = {
+    "model": (_TEXT, "The model's id in the Model Registry."),
+    "serving_image": (_TEXT, "The container image that serves it."),
+    "artifact": (_TEXT, "The model's directory. The default is model in the output directory."),
+    "promote": (_mapping(_PROMOTE, "alias", "metric", "goal"), "Moves an alias to a version that is better."),
+}
 _REQUEST: Keys = {
     "id": (_TEXT, "Sending the same id and request again returns the same job."),
     "name": (_TEXT, "What people call the job."),
@@ -128,6 +144,8 @@ _REQUEST: Keys = {
     "queue": (_TEXT, "The queue to wait in."),
     "priority": (_integer(-100, 100), "In a queue, higher goes first."),
     "owner": (_TEXT, "Whose job it is. The default is whoever submits it."),
+    "register": (_mapping(_REGISTER, "model", "serving_image"), "Adds the result to the Model Registry."),
+    "then": (_ref("RequestFile"), "The request to submit once this one has succeeded, with no id."),
     "params": (_PAIRS, "What sets the job apart from its siblings, shown beside it."),
 }
 _SCHEDULE: Keys = {

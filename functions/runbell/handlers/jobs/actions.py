@@ -12,6 +12,7 @@ from runbell.handlers.jobs import gate, printed_metrics
 from runbell.handlers.jobs.call_budget import CallBudget
 from runbell.handlers.jobs.follow_ups import FOLLOW_UPS, open_experiment
 from runbell.handlers.jobs.metrics import measure
+from runbell.handlers.jobs.registry import upload
 from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.ledgers import Admitted
 from runbell.handlers.records.stored_request import load_request
@@ -57,8 +58,11 @@ def act(
             opened = budget.best_effort(services, job, "experiment", lambda: open_experiment(services, job))
             return o.ExperimentOpened(*opened)
         case o.FollowUp(name):
-            _, fault = budget.best_effort(services, job, name, lambda: FOLLOW_UPS[name](services, job))
-            return o.FollowedUp(name, fault)
+            found, fault = budget.best_effort(services, job, name, lambda: FOLLOW_UPS[name](services, job))
+            return found or o.FollowedUp(name, fault)
+        case o.Upload(token):
+            found, fault = budget.best_effort(services, job, "register", lambda: upload(services, job, token))
+            return found or o.FollowedUp("register", fault)
 
 
 def _create(services: Services, job: Job, token: str, budget: CallBudget) -> o.Observation:
@@ -116,7 +120,10 @@ def _gather(services: Services, job: Job, remote: Remote, budget: CallBudget) ->
     if ran or remote.phase == "failed":  # Only its logs may show that a short job ran.
         pending = bool(job.policy.printed_metrics) and not _has_last_prints(services, job, remote, budget)
         deadline = services.clock() + LAST_METRICS_WAIT
-        measured, _ = budget.best_effort(services, job, "metrics", lambda: measure(services, job, deadline))
+        measured, fault = budget.best_effort(
+            services, job, "metrics", lambda: measure(services, job, deadline)
+        )
+        pending |= bool(fault and job.register_as and job.register_as.promote)
     explain = remote.phase != "succeeded" or not job.traits.keeps_logs
     if not explain and remote.best_trial is None:
         return o.Evidence(measured=measured, metrics_pending=pending)

@@ -78,7 +78,7 @@ def _advance(
 
 def _must_flush_before(action: o.Action | None, entry: Entry) -> bool:
     """An ending goes out before its follow-ups, and a filling outbox before its cap drops anything."""
-    if action is None or isinstance(action, o.Create):  # A claim must be used at once.
+    if action is None or isinstance(action, o.Create | o.Upload):  # A claim must be used at once.
         return False
     size = sum(len(unsent.data) for unsent in entry.job.journal.outbox)
     return isinstance(action, o.FollowUp) or size > MAX_OUTBOX_BYTES / 4

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from runbell import formats
 from runbell.core.callers import is_person
-from runbell.core.errors import Conflict, UserError
+from runbell.core.errors import Conflict, InvalidInput, UserError
 from runbell.core.ids import digest
 from runbell.core.job import event
-from runbell.core.job.record import Job
+from runbell.core.job.record import Chain, Job
 from runbell.core.job.request import Request
 from runbell.core.lifecycle import decisions
 from runbell.core.lifecycle.observations import Tick
@@ -17,6 +17,7 @@ from runbell.core.masking import mask
 from runbell.core.money.unpriced import check_cost_limit
 from runbell.core.queues.queue import check_admissible
 from runbell.core.text import one_line, printable, shorten
+from runbell.formats.request.envelope import time_variables
 from runbell.handlers.jobs import gate
 from runbell.handlers.jobs.advance import advance
 from runbell.handlers.records import job_records
@@ -64,6 +65,7 @@ def submit(
     schedule: str | None = None,
     rerun_of: str | None = None,
     secrets_of: tuple[str | None, ...] | None = None,
+    chain: Chain | None = None,
 ) -> Accepted:
     """Raises UserError for a bad request, and Unavailable if its record may not be safe yet."""
     # A repeat is answered before any check, since settings may have changed since the first time.
@@ -73,8 +75,9 @@ def submit(
         stored = StoredRequest(request.document, [variant.body for variant in request.variants])
         job = new_job(services, request, schedule, by)
         job.rerun_of, job.secrets_of = rerun_of, secrets_of
-        check_cost_limit(job, job.policy, services.rules.prices)
-        check_admissible(job, gate.standing_queues(services), services.rules.prices)
+        dates = time_variables(where) if request.later else None
+        job.chain = (chain or Chain()).model_copy(update={"dates": dates})
+        _check_steps(services, [job, *(new_job(services, step, schedule, by) for step in request.later)])
         if created := create(services, job, stored):
             return Accepted(advance(services, created, Tick()).job, True, request.warnings)
         entry = job_records.load(services, request.id)
@@ -83,6 +86,17 @@ def submit(
     if entry.job.fingerprint != formats.fingerprint(document):
         raise Conflict(f"The id {entry.job.id} belongs to a different request. Give this one a new id.")
     return Accepted(entry.job, new=False, warnings=[_REPLAYED] if entry.job.terminal else [])
+
+
+def _check_steps(services: Services, steps: list[Job]) -> None:
+    """What only the deployment can tell about a job, and about each that will follow it."""
+    queues, prices = gate.standing_queues(services), services.rules.prices
+    for depth, step in enumerate(steps):
+        try:
+            check_cost_limit(step, step.policy, prices)
+            check_admissible(step, queues, prices)
+        except InvalidInput as error:
+            raise InvalidInput(*("then." * depth + problem for problem in error.problems)) from None
 
 
 def create(services: Services, job: Job, stored: StoredRequest) -> Entry | None:
@@ -121,7 +135,12 @@ def reject(services: Services, message: str, message_id: str, request_id: str | 
 
 def new_job(services: Services, request: Request, schedule: str | None, by: str | None = None) -> Job:
     return Job(
-        format=max(format_for(request.document), request.policy.format),
+        # Release 0.1 would drop the follow-ups.
+        format=max(
+            format_for(request.document),
+            request.policy.format,
+            1 + bool(request.register_as or request.later),
+        ),
         id=request.id,
         nonce=services.new_token(),
         name=request.name,
@@ -133,6 +152,7 @@ def new_job(services: Services, request: Request, schedule: str | None, by: str 
         placements=tuple(variant.placement for variant in request.variants),
         tensorboard=request.tensorboard,
         experiment=request.experiment,
+        register_as=request.register_as,
         schedule=schedule,
         owner=request.owner or (by if by and is_person(by) else None),
         submitted_by=by,

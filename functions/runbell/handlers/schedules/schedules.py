@@ -18,6 +18,7 @@ from runbell.core.problems import Problem
 from runbell.core.schedule import Schedule, SlotJob
 from runbell.handlers.jobs import submit
 from runbell.handlers.jobs.advance import MAX_RACES
+from runbell.handlers.jobs.chains import latest_step
 from runbell.handlers.jobs.refresh import look_and_advance
 from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.stored_request import format_for
@@ -196,7 +197,7 @@ def _runs(services: Services, job_ids: Iterable[str]) -> dict[str, job_records.E
     found = {}
     for job_id in job_ids:
         with suppress(codec.Unreadable):
-            found[job_id] = job_records.load(services, job_id)
+            found[job_id] = latest_step(services, job_id)
     return found
 
 

@@ -1,0 +1,137 @@
+"""Adding a job's version to the Model Registry, and moving its alias."""
+
+from contextlib import suppress
+
+from runbell.core.ids import digest
+from runbell.core.job.record import Job
+from runbell.core.job.request import DEPLOYMENT_LABEL, JOB_LABEL, TOKEN_LABEL, Promote
+from runbell.core.lifecycle import observations as o
+from runbell.core.lifecycle.registering import LEASE_IN_SETTLES
+from runbell.core.masking import mask
+from runbell.core.model import Instant, Record
+from runbell.core.retraining.promotion import Verdict, judge, score_labels, score_of
+from runbell.core.retraining.versions import ModelVersion, NewVersion
+from runbell.handlers.records import codec
+from runbell.handlers.services import Services
+from runbell.ports import Refused, Stale, Throttled, Unavailable
+
+_LOCK_KEPT = 86400.0
+
+
+class AliasLock(Record):
+    """The registry cannot compare and move in one call, so jobs take turns at an alias."""
+
+    holder: str = ""
+    until: Instant = 0.0
+    why: str | None = None
+    """Written before the move, so that a job which crashes after it can still say what it beat."""
+
+
+def register(services: Services, job: Job) -> o.Observation:
+    """The next thing that is known. The lifecycle comes back until the version has been judged."""
+    models, wanted, state = services.models, job.register_as, job.registration
+    assert models and wanted
+    if state.version:
+        return (
+            o.Judged(*_promote(services, job, wanted.promote, state.version))
+            if wanted.promote
+            else o.Judged()
+        )
+    if state.claim is None:
+        if _artifact(job) is None:
+            return o.FollowedUp("register", "The job left no directory to register.", final=True)
+        return o.UploadClaiming(services.new_token(), None)
+    searched_at = services.clock()
+    try:
+        version = models.uploaded(job.home, state.operation) if state.operation else None
+    except Refused as refusal:
+        return _refused(state.claim.token, refusal)
+    # Every upload of this job carries the same label, so even a late one is adopted.
+    if version := version or models.find(job.home, wanted.model, (TOKEN_LABEL, job.nonce)):
+        return o.VersionFound(version)
+    if state.operation or searched_at < state.claim.lease_until:
+        return o.FollowedUp("register", "Its upload has not finished.")
+    return o.UploadClaiming(services.new_token(), state.claim.token)
+
+
+def upload(services: Services, job: Job, token: str) -> o.Observation:
+    wanted, artifact = job.register_as, _artifact(job)
+    assert services.models and wanted and artifact and job.registration.claim
+    # After a stall, the version would have too little of the lease left to show up in.
+    if (
+        job.registration.claim.lease_until - services.clock()
+        < (LEASE_IN_SETTLES - 1) * services.timing.settle
+    ):
+        return o.UploadAnswered(token, None, "The claim was too old to use.")
+    labels = {DEPLOYMENT_LABEL: services.settings.deployment, JOB_LABEL: job.id, TOKEN_LABEL: job.nonce}
+    description = f"From the Runbell job {job.id}"
+    if wanted.promote and isinstance(value := score_of(job, wanted.promote.metric), float):
+        labels |= score_labels(wanted.promote.metric, value)
+        description += f", with {wanted.promote.metric} {value!r}"
+    new = NewVersion(wanted.serving_image, artifact, labels, f"{description}.")
+    try:
+        return o.UploadAnswered(token, services.models.upload(job.home, wanted.model, new))
+    except Refused as refusal:
+        return _refused(token, refusal)
+    except Throttled as error:
+        return o.UploadAnswered(token, None, mask(str(error)))
+
+
+def _refused(token: str, refusal: Refused) -> o.Observation:
+    """A permission may be granted, and a quota may free up, while the follow-up is still being tried."""
+    return o.UploadAnswered(token, None, mask(str(refusal)), final=refusal.cause == "invalid_spec")
+
+
+def _artifact(job: Job) -> str | None:
+    if job.register_as and job.register_as.artifact:
+        return job.register_as.artifact
+    # Each trial writes to a directory of its own.
+    output, trial = job.placement.output, (job.results.best_trial or {}).get("id")
+    return output and "/".join(filter(None, (output.rstrip("/"), trial, "model")))
+
+
+def _promote(services: Services, job: Job, rule: Promote, version: ModelVersion) -> Verdict:
+    models, value = services.models, score_of(job, rule.metric)
+    assert models and job.register_as
+    if not (alone := judge(rule, value, None)).promoted:
+        return alone
+    key = "alias-" + digest(f"{job.project}/{job.home.location}/{job.register_as.model}/{rule.alias}", 24)
+    lock, stamp = _take(services, key, job)
+    holder = models.holder(job.home, job.register_as.model, rule.alias)
+    if holder and holder.version == version.version:
+        verdict = Verdict(True, lock.why or alone.why)
+    elif (verdict := judge(rule, value, holder)).promoted:
+        # This write also proves that the lock was held throughout, and starts its lease afresh.
+        lock = AliasLock(holder=job.nonce, until=_lease(services), why=verdict.why)
+        stamp = _write(services, key, lock, stamp)
+        # If this fails it may still take effect, so the lock is left to run out.
+        models.move_alias(job.home, version, rule.alias)
+    with suppress(Unavailable):
+        _write(services, key, lock.model_copy(update={"until": 0.0}), stamp)
+    return verdict
+
+
+def _take(services: Services, key: str, job: Job) -> tuple[AliasLock, object]:
+    stored = services.store.get("deliveries", key)
+    lock = next((lock for lock, _ in codec.readable(AliasLock, [stored] if stored else [])), AliasLock())
+    # A time far ahead was written under a wrong clock.
+    if services.clock() < lock.until <= _lease(services) + services.timing.settle:
+        raise Unavailable("Another promotion to this alias is under way.")
+    lock = AliasLock(
+        holder=job.nonce, until=_lease(services), why=lock.why if lock.holder == job.nonce else None
+    )
+    return lock, _write(services, key, lock, stored and stored.version)
+
+
+def _write(services: Services, key: str, lock: AliasLock, stamp: object) -> object:
+    row = codec.encode(lock, services.clock() + _LOCK_KEPT)
+    try:
+        if stamp is None:
+            return services.store.create_if_absent("deliveries", key, row)
+        return services.store.replace_if_unchanged("deliveries", key, row, stamp)
+    except Stale:
+        raise Unavailable("Another promotion to this alias is under way.") from None
+
+
+def _lease(services: Services) -> Instant:
+    return services.clock() + services.timing.call_timeout + services.timing.settle
