@@ -75,11 +75,11 @@ def asked(monkeypatch):
 def test_each_mapping_has_exactly_the_keys_that_its_reader_takes(kind, asked):
     described = dict(mappings(file_schema(kind)))
     assert () in described
-    if kind == "schedule":  # Its request has a case of its own.
-        described = {path: keys for path, keys in described.items() if path[:1] != ("request",)}
+    # A request within another file has the case of any request.
+    described = {path: keys for path, keys in described.items() if not {"request", "then"} & set(path[:1])}
     for path, keys in described.items():
         # Giving each key a mapping also finds one that is read as a mapping, but not described as one.
-        for probe in (path, *((*path, key) for key in keys if key not in ("job", "request"))):
+        for probe in (path, *((*path, key) for key in keys if key not in ("job", "request", "then"))):
             asked.clear()
             with suppress(InvalidInput):
                 READERS[kind](formats.from_value(with_mapping_at(SMALLEST[kind], probe)))
@@ -97,7 +97,9 @@ def test_an_update_has_the_keys_that_its_reader_takes(asked):
 @pytest.mark.parametrize(("page", "text"), WRITTEN, ids=lambda text: text[:30])
 def test_each_file_in_the_docs_and_examples_conforms(page, text):
     value = yaml.safe_load(text)
-    kind = "schedule" if "request" in value else "queue" if "capacity" in value else "request"
+    kind = (
+        "schedule" if "request" in value else "queue" if {"capacity", "budget"} & value.keys() else "request"
+    )
     assert errors(kind, value) == [], WHERE
 
 
