@@ -69,6 +69,7 @@ resource "google_project_iam_custom_role" "jobs" {
       "aiplatform.contexts.update",
       "aiplatform.metadataStores.create",
       "aiplatform.metadataStores.get",
+      "monitoring.timeSeries.list",
     ],
     contains(keys(local.log_buckets), each.key) ? [] : ["logging.logEntries.list"],
   )

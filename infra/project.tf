@@ -20,6 +20,14 @@ resource "google_project_service" "api" {
   disable_on_destroy = false
 }
 
+# Idle accelerators are read from the project that the job runs in.
+resource "google_project_service" "monitoring" {
+  for_each           = setsubtract(local.projects, [var.project])
+  project            = each.key
+  service            = "monitoring.googleapis.com"
+  disable_on_destroy = false
+}
+
 # Google makes a service's agent at its first use, which in a new project is too late for our grants.
 resource "google_workload_identity_service_agent" "pubsub" {
   parent     = "projects/${data.google_project.each[var.project].number}/locations/global/serviceProducers/pubsub.googleapis.com"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol
 
-from runbell.core.job.remote import LogLine, Remote, Scope
+from runbell.core.job.remote import LogLine, Remote, Sample, Scope
 from runbell.core.job.request import Body, Experiment, ExperimentNames
 from runbell.core.metrics.reading_allowance import ReadingAllowance
 from runbell.core.metrics.series import Point
@@ -306,6 +306,21 @@ class Metrics(Protocol):
 
         The offset stays the same when all that is left is a half-written record. It passes over what
         cannot be read or is too large to be a scalar.
+        """
+
+
+# Accelerators
+
+MAX_SAMPLED_JOBS = 100
+
+
+class Utilization(Protocol):
+    def read(
+        self, scope: Scope, remote_names: Sequence[str], since: Instant, until: Instant, deadline: Instant
+    ) -> dict[str, list[Sample]]:
+        """For each of up to MAX_SAMPLED_JOBS jobs, the samples that have arrived, in any order.
+
+        A sample stands for the job's busiest replica. Raises Unavailable rather than give only some.
         """
 
 

@@ -85,12 +85,15 @@ class LocalRunbell:
         queued: Duration = 0,
         running: Duration = 0,
         logs: Sequence[str] = (),
+        idle_after: Duration | None = None,
         name: str | None = None,
         location: str | None = None,
         times: int | None = None,
     ) -> None:
         """Decides what later jobs do: all, or those with this name and location. The last match wins."""
         outcome = Outcome(ending, queued=_seconds(queued), running=_seconds(running), logs=logs)
+        if idle_after is not None:
+            outcome = replace(outcome, idle_after=_seconds(idle_after))
         if ending == "preempted" and outcome.queued < _TICK:
             # Such a job may end between two ticks with a start time that hides its run, like a stockout.
             outcome = replace(outcome, error=PREEMPTED_TEXT)

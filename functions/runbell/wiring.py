@@ -18,7 +18,19 @@ from runbell.core.kinds import KINDS
 from runbell.core.rules import Dialect, Prices, Rules, Timing
 from runbell.handlers.health import status
 from runbell.handlers.services import Services
-from runbell.ports import Backend, Bus, Channel, Clock, Experiments, Logs, Metrics, Store, Throttled, Uploads
+from runbell.ports import (
+    Backend,
+    Bus,
+    Channel,
+    Clock,
+    Experiments,
+    Logs,
+    Metrics,
+    Store,
+    Throttled,
+    Uploads,
+    Utilization,
+)
 from runbell.settings import ChannelSettings, Settings
 
 if TYPE_CHECKING:
@@ -73,6 +85,7 @@ def build(
         logs={kind: adapters[traits.backend].logs for kind, traits in KINDS.items()},
         metrics=_lazy(_tensorboard, settings, access),
         experiments=_lazy(_experiments, settings, access),
+        utilization=_lazy(_utilization, settings, access, clock),
         uploads=_lazy(_uploads, settings, access),
         channels={name: _lazy(_channel, settings, its, clock) for name, its in settings.channels.items()},
         send_digests=_send_digests,
@@ -151,6 +164,12 @@ def _uploads(settings: Settings, access: "GoogleAccess") -> Uploads:
     from runbell.adapters.google.uploads import StorageUploads
 
     return StorageUploads(access, settings.call_timeout)
+
+
+def _utilization(settings: Settings, access: "GoogleAccess", clock: Clock) -> Utilization:
+    from runbell.adapters.vertex.cloud_monitoring import CloudMonitoring
+
+    return CloudMonitoring(access, settings.call_timeout, clock)
 
 
 def _channel(settings: Settings, channel: ChannelSettings, clock: Clock) -> Channel:

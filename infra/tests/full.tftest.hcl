@@ -44,6 +44,11 @@ variables {
 
 run "everything_is_set" {
   assert {
+    condition     = keys(google_project_service.monitoring) == ["acme-lab"] && contains(google_project_iam_custom_role.jobs["acme-lab"].permissions, "monitoring.timeSeries.list")
+    error_message = "Idle accelerators must be readable in each project that runs jobs."
+  }
+
+  assert {
     condition     = [for it in local.kept : it.function] == ["notify", "notify", "submit"]
     error_message = "Events go to notify, and requests to submit."
   }

@@ -112,6 +112,12 @@ def not_found(request, answer):
     raise ApiError(404, "No such running job.")
 
 
+def samples(job_id, value):
+    point = {"interval": {"endTime": "2027-01-15T07:00:00Z"}, "value": {"doubleValue": value}}
+    series = {"resource": {"labels": {"job_id": job_id}}, "points": [point]}
+    return replies("monitoring", lambda page: {"timeSeries": [series]})
+
+
 FALSEHOODS = [
     ("labels", replies("get", lambda job: job | {"labels": {}})),
     ("token search", switch(list_lag=150)),
@@ -138,6 +144,9 @@ FALSEHOODS = [
     ("stderr", rewritten("logs", '"ERROR"', '"INFO"')),
     ("variables", altering("create", without_variables)),
     ("last line", rewritten("logs", "Job failed.", "Finished.")),
+    ("idle query", altering("monitoring", not_found)),
+    ("idle samples", samples("123", 87.5)),
+    ("idle samples", samples("churn", 0.5)),
     ("late cancel", altering("cancel", not_found)),
     ("deleted", altering("delete", lambda request, answer: {"done": True})),
 ]
@@ -146,8 +155,11 @@ FALSEHOODS = [
 @pytest.mark.parametrize("at_once", [False, True])
 def test_every_assumption_holds_on_the_emulator_and_only_the_checks_own_job_is_deleted(emu, at_once):
     emu.start_time_with_running = at_once
-    emu.script(Outcome(), name="theirs")
-    emu.add("acme", "us-central1", body("theirs"))
+    emu.script(Outcome(running=300), name="theirs")
+    theirs = body("theirs")
+    theirs["jobSpec"]["workerPoolSpecs"][0]["machineSpec"] = {"machineType": "a2-highgpu-1g"}
+    emu.add("acme", "us-central1", theirs)
+    emu.clock.now += 600
     code, rows, _ = check(emu)
     assert (code, named(rows, "ok")) == (0, [assumption.name for assumption in ASSUMPTIONS])
     assert ([job["displayName"] for job in emu.jobs()], emu.calls["create"]) == (["theirs"], 1)
@@ -203,9 +215,10 @@ def test_a_missing_role_leaves_rows_unknown_with_the_reason(emu):
     _, rows, _ = check(emu)
     assert (named(rows, "failed"), named(rows, "unknown")) == (
         [],
-        ["logs", "stderr", "variables", "last line"],
+        ["logs", "stderr", "variables", "last line", "idle samples"],
     )
     assert "logging.logEntries.list" in rows["logs"].detail
+    assert "has no accelerator" in rows["idle samples"].detail
 
 
 @pytest.mark.parametrize(

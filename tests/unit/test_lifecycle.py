@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from runbell.core.errors import Conflict
 from runbell.core.job import event
 from runbell.core.job.record import Ending, Hold, Job, Meter, State
-from runbell.core.job.remote import Phase, Remote
+from runbell.core.job.remote import Phase, Remote, Sample
 from runbell.core.job.request import Experiment, ExperimentNames, Placement, Policy, Retry, Thresholds
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import MAX_HISTORY, MAX_OUTBOX_BYTES
@@ -22,7 +22,9 @@ from tests.support.records import NAME, NOW, RULES, record, running
 CANCEL = o.EndAsked(Ending(state="cancelled", cause="requested"))
 STOP = o.EndAsked(Ending(state="stopped", cause="requested"))
 POLICY = Policy(
-    retry=Retry(max_attempts=3), warn=Thresholds(queue=50, run=50), limits=Thresholds(run=500, silence=500)
+    retry=Retry(max_attempts=3),
+    warn=Thresholds(queue=50, run=50),
+    limits=Thresholds(run=500, silence=500, idle=60),
 )
 PLACES = (Placement(location="us-central1"), Placement(location="us-east4"))
 
@@ -54,6 +56,7 @@ def observations(token, now):
             o.TokenNotFound(token, now),
             o.Missing(name),
             o.Heard(name, None, now),
+            o.Sampled(name, [Sample(now - 60 * n, 0.0) for n in range(30)], now - 1800, now),
             o.Published(frozenset(range(99))),
         ),
     ]

@@ -1,5 +1,6 @@
 """Arguments and flags that several commands share."""
 
+import re
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ Variables = Annotated[
     list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="Fill in ${NAME}. Repeatable.")
 ]
 
-_CLOCKS = ("queue", "run", "silence")
+_THRESHOLDS = ("queue", "run", "silence", "idle", "cost")
 
 
 def pairs(flag: str, texts: list[str] | None) -> dict[str, str]:
@@ -37,14 +38,21 @@ def seconds(flag: str, text: str | None) -> float | None:
         raise InvalidInput(f'{flag}: "{text}" is {error}.') from None
 
 
-def clocks(flag: str, texts: list[str]) -> dict[str, float | None]:
-    given = pairs(flag, texts)
-    for clock in given:
-        if clock not in _CLOCKS:
-            raise InvalidInput(f'{flag}: "{clock}" is not a clock. Use queue, run or silence.')
-    return {
-        clock: None if text == "none" else seconds(f"{flag} {clock}", text) for clock, text in given.items()
-    }
+def thresholds(flag: str, texts: list[str]) -> dict[str, float | None]:
+    """Dollars for `cost`, and seconds for the rest."""
+    found: dict[str, float | None] = {}
+    for name, text in pairs(flag, texts).items():
+        if name not in _THRESHOLDS:
+            raise InvalidInput(f'{flag}: "{name}" is not a threshold. Use one of: {", ".join(_THRESHOLDS)}.')
+        read = _dollars if name == "cost" else seconds
+        found[name] = None if text == "none" else read(f"{flag} {name}", text)
+    return found
+
+
+def _dollars(flag: str, text: str) -> float:
+    if not re.fullmatch(r"\$?([0-9]{1,9}(\.[0-9]*)?|\.[0-9]+)", text):
+        raise InvalidInput(f'{flag}: "{text}" is not an amount of dollars. Write it like 50 or 12.5.')
+    return float(text.removeprefix("$"))
 
 
 def channels(names: list[str]) -> list[str] | None:

@@ -12,6 +12,8 @@ class Traits(NamedTuple):
     watched: Literal["by default", "when named", None] = "by default"
     silence: bool = False
     """Its log lines have times, so that a silence can be measured."""
+    idle: bool = False
+    """Its accelerators report how busy they are."""
     one_program: bool = False
     """It has one exit code and one log directory, so metrics and an experiment run make sense."""
     stops: bool = True
@@ -39,12 +41,15 @@ KINDS = {
         "vertex",
         "output",
         silence=True,
+        idle=True,
         one_program=True,
         stamps_start_early=True,
         billed="machines and disks",
         default_timeout=_WEEK,
     ),
-    "tuning": Traits("vertex", "output", silence=True, stamps_start_early=True, billed="machines and disks"),
+    "tuning": Traits(
+        "vertex", "output", silence=True, idle=True, stamps_start_early=True, billed="machines and disks"
+    ),
     "batch": Traits("vertex", billed="machines"),
     "pipeline": Traits("vertex", "states", stamps_start_early=True),
     "training_pipeline": Traits(

@@ -17,6 +17,10 @@ WAYS_OUT = {
     "unsent": "Events are kept, and leave once they can. The poll function's log says what holds them.",
     "unseen": "The job runs on. Check that its backend answers in that region, and that Runbell has access.",
     "unlaunched": "If its request is damaged, cancel the job and submit it again under a new id.",
+    "utilization": (
+        "No job is ended as idle meanwhile. Check that monitoring.googleapis.com is enabled in that project, "
+        "and that poll has monitoring.timeSeries.list there; `make deploy` does both."
+    ),
     "undelivered": "Check that channel in RUNBELL_CHANNELS. This clears when the alert gets through.",
 }
 """For the problems that are measured by their outcome, whose messages say only what is wrong."""

@@ -17,6 +17,7 @@ from runbell.emulator.http.server import DropConnection, Server
 from runbell.emulator.services.faults import Fault, Faults, Quotas
 from runbell.emulator.services.logs import Logging
 from runbell.emulator.services.metadata import Metadata
+from runbell.emulator.services.monitoring import Monitoring
 from runbell.emulator.services.rendering import render
 from runbell.emulator.services.storage import Storage
 from runbell.emulator.services.submarine import Submarine
@@ -152,6 +153,13 @@ class Emulator(Switches):
             line = Line(world.now, world.now + wire.nanos(late), replica, "INFO", text)
             world.database.add_lines(world.find(name), [line])
 
+    def set_utilization(self, name: str, value: float | None, replica: str = "") -> None:
+        """From now on one replica, or all, reports this value, from 0 to 1. None sends no samples."""
+        with self._present() as world:
+            job = world.find(name)
+            job.utilization.append((world.now - (job.started or world.now), replica, value))
+            world.database.save(job)
+
     def remove(self, name: str) -> None:
         """Make a job vanish, whatever its state."""
         with self._present() as world:
@@ -171,6 +179,7 @@ class Emulator(Switches):
         services = (
             Vertex(world, self),
             Logging(world, self),
+            Monitoring(world, self),
             self._storage,
             Uploads(self._storage),
             Metadata(world),

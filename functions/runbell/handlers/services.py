@@ -27,6 +27,7 @@ from runbell.ports import (
     Topic,
     Unavailable,
     Uploads,
+    Utilization,
 )
 from runbell.settings import Settings
 
@@ -68,6 +69,7 @@ class Services:
     models: Models | None = None
     experiments: Experiments | None = None
     uploads: Uploads | None = None
+    utilization: Utilization | None = None
     clock: Clock
     rules: Rules
     channels: Mapping[str, Channel] = field(default_factory=dict)

@@ -13,14 +13,14 @@ import runbell
 from runbell.cli.display.health import warn_if_ticks_stopped, warn_of_any_problem
 from runbell.cli.display.text import plain
 from runbell.cli.exits import note
-from runbell.cli.options import AsJson, JobId, Notify, channels, clocks
+from runbell.cli.options import AsJson, JobId, Notify, channels, thresholds
 from runbell.cli.selectors import IdOrSelectors, Selectors, Yes, takes_selectors
 from runbell.core.errors import InvalidInput
 
 if TYPE_CHECKING:
     from runbell.formats import Document
 
-_CLOCK_HELP = "queue, run or silence, such as run=4h. run=none clears it. Repeatable."
+_CLOCK_HELP = "queue, run, silence, idle or cost, such as run=4h or cost=20. run=none clears it. Repeatable."
 
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It goes into the job's message.")]
 
@@ -191,10 +191,10 @@ def _show_ending(job: Mapping[str, Any], as_json: bool) -> None:
 def update(
     id: JobId,
     warn: Annotated[
-        list[str] | None, typer.Option(metavar="CLOCK=DURATION", help=f"When to warn: {_CLOCK_HELP}")
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help=f"When to warn: {_CLOCK_HELP}")
     ] = None,
     limit: Annotated[
-        list[str] | None, typer.Option(metavar="CLOCK=DURATION", help=f"When to cancel: {_CLOCK_HELP}")
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help=f"When to cancel: {_CLOCK_HELP}")
     ] = None,
     notify: Notify = None,
     metric: Annotated[
@@ -218,9 +218,9 @@ def update(
 
     changes: dict[str, Any] = {}
     if warn:
-        changes["warn"] = clocks("--warn", warn)
+        changes["warn"] = thresholds("--warn", warn)
     if limit:
-        changes["limits"] = clocks("--limit", limit)
+        changes["limits"] = thresholds("--limit", limit)
     if notify:
         changes["notify"] = channels(notify)
     if priority is not None:

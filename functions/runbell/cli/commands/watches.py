@@ -9,7 +9,7 @@ import runbell
 from runbell.cli.display.health import warn_if_ticks_stopped
 from runbell.cli.display.text import plain
 from runbell.cli.exits import note
-from runbell.cli.options import AsJson, Notify, channels, clocks, pairs
+from runbell.cli.options import AsJson, Notify, channels, pairs, thresholds
 
 _JOBS_NAMED = 10
 
@@ -32,7 +32,8 @@ def add(
     warn: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="CLOCK=DURATION", help="When to warn: queue, run or silence, such as run=4h. Repeatable."
+            metavar="KEY=VALUE",
+            help="When to warn: queue, run, silence, idle or cost, such as idle=15m or cost=20. Repeatable.",
         ),
     ] = None,
     name: Annotated[
@@ -53,7 +54,7 @@ def add(
         kinds=kind or None,
         labels=pairs("--label", label) or None,
         notify=channels(notify) if notify else None,
-        warn=clocks("--warn", warn) if warn else None,
+        warn=thresholds("--warn", warn) if warn else None,
     )
     if as_json:
         views.print_json(watch)

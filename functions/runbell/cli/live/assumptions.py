@@ -8,12 +8,14 @@ from collections.abc import Callable
 from itertools import groupby, pairwise
 from typing import Literal, NamedTuple
 
+from runbell.adapters.vertex.cloud_monitoring import samples_in
 from runbell.cli.live.calls import Answer, Json
 from runbell.cli.live.evidence import RUNNING, WAITING, Evidence, Lists, instant
 from runbell.cli.live.job import ENDED, EXIT_STATUS, NAME, ON_STDERR, ON_STDOUT, READ_MASK
 from runbell.core.duration import format_duration
 from runbell.core.lifecycle.start_time import EARLY
 from runbell.core.text import one_line
+from runbell.ports import Unavailable
 
 
 class Assumption(NamedTuple):
@@ -259,6 +261,26 @@ def _deleted(evidence: Evidence) -> str:
     return "It answered 404."
 
 
+def _idle_query(evidence: Evidence) -> str:
+    _expect(evidence.own_samples.status != 404, evidence.own_samples.problem)
+    _accepted(evidence.own_samples)
+    return "It is accepted. The check's job has no accelerator, so this shows nothing about samples."
+
+
+def _idle_samples(evidence: Evidence) -> str:
+    _needs(evidence.others_samples.ok, evidence.others_samples.problem)
+    try:
+        jobs = samples_in(evidence.others_samples.body.get("timeSeries", ()))
+    except Unavailable as error:
+        raise _False(str(error)) from None
+    values = [sample.value for samples in jobs.values() for sample in samples]
+    _needs(values, "The check's job has no accelerator, and no other job sent samples in the last day.")
+    _expect(all(str(job_id).isdigit() for job_id in jobs), f"A job_id is not a number: {list(jobs)[:3]}.")
+    _expect(any(0 <= value <= 1 for value in values), "No sample is a number from 0 to 1.")
+    _expect(not any(value < 0 or value > 1 for value in values), "A sample is outside 0 to 1.")
+    return f"Seen in {len(values)} samples from the project's other jobs."
+
+
 ASSUMPTIONS = [
     Assumption("labels", "A job keeps the labels that it was made with", _labels),
     Assumption("token search", "A list by label finds a new job within RUNBELL_SETTLE", _token_search),
@@ -278,6 +300,8 @@ ASSUMPTIONS = [
     Assumption("stderr", "Standard error has the severity ERROR, and standard output does not", _stderr),
     Assumption("variables", "Variables reach the container, with $(NAME) filled in", _variables),
     Assumption("last line", 'The task "service" logs "Job failed" when a job fails', _last_line),
+    Assumption("idle query", "Cloud Monitoring takes the query for accelerator utilisation", _idle_query),
+    Assumption("idle samples", "Utilisation runs from 0 to 1, under a job's numeric id", _idle_samples),
     Assumption("late cancel", "Cancelling an ended job is a 400, or is ignored", _late_cancel),
     Assumption("deleted", "A deleted job is a 404", _deleted),
 ]

@@ -1,9 +1,10 @@
-"""Bare calls to Vertex AI and Cloud Logging. The adapters would work round the very answers that matter."""
+"""Bare calls to Google's services. The adapters would work round the very answers that matter."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from runbell.adapters.google.access import GoogleAccess, failure
+from runbell.adapters.vertex import cloud_monitoring
 from runbell.ports import Throttled, Unavailable
 from runbell.settings import Settings
 
@@ -48,6 +49,13 @@ class Calls:
         projects = [f"projects/{self._settings.project}"]
         query = {"resourceNames": projects, "filter": text, "orderBy": "timestamp desc", "pageSize": 1000}
         return self._pages("Cloud Logging", "POST", url, "json", query, "entries")
+
+    def samples(self, job_ids: list[str], since: float, until: float) -> Answer:
+        """The first page is enough to show what samples look like."""
+        host = self._access.base_url(cloud_monitoring.HOST)
+        url = f"{host}/v3/projects/{self._settings.project}/timeSeries"
+        query = cloud_monitoring.query(job_ids, since, until)
+        return self._call(cloud_monitoring.SERVICE, "GET", url, params=query)
 
     def _pages(self, service: str, method: str, url: str, place: str, query: Json, key: str) -> Answer:
         items: list[Json] = []

@@ -44,6 +44,9 @@ class Evidence:
     lists_before_end: Lists | None = None
     lists_after_end: Lists | None = None
     log: Answer = field(default_factory=Answer)
+    own_samples: Answer = field(default_factory=Answer)
+    others_samples: Answer = field(default_factory=Answer)
+    """Of any job in the project over the last day, since the check's own has no accelerator."""
     late_cancel: Answer = field(default_factory=Answer)
     get_after_delete: Answer = field(default_factory=Answer)
 

@@ -118,7 +118,9 @@ class Probe:
             evidence.log = self._calls.log(self._log_query())
             if evidence.late_cancel.status in _PASSING:
                 evidence.late_cancel = self._on_job("POST", ":cancel")
+            self._read_samples()
             answers = [evidence.search, evidence.log, evidence.late_cancel, *(evidence.lists_after_end or ())]
+            answers += [evidence.own_samples, evidence.others_samples]
             settled = evidence.found_at is not None and _all_answered(answers)
             if settled and all(row.status != "failed" for row in judge(evidence)):
                 return
@@ -153,6 +155,13 @@ class Probe:
             finished=ask(job.finished(created - 1)),
             finished_later=ask(job.finished(created + 1)),
         )
+
+    def _read_samples(self) -> None:
+        evidence, created = self.evidence, self._create_time()
+        if evidence.own_samples.status in _PASSING:
+            evidence.own_samples = self._calls.samples([evidence.remote_id], created, created + 60)
+        if evidence.others_samples.status in _PASSING:
+            evidence.others_samples = self._calls.samples([], created - 86400, created)
 
     def _log_query(self) -> str:
         since = rfc3339(self._create_time() - 1)

@@ -62,6 +62,14 @@ class Abandoned(Model):
     reported: bool = False
 
 
+class Idleness(Model):
+    """What the samples of an attempt's accelerators have shown."""
+
+    judged_to: Instant
+    run: tuple[Instant, Instant] | None = None
+    """The first and last of the unbroken idle samples that lead up to then."""
+
+
 class Attempt(Model):
     number: int
     state: State = "accepted"
@@ -82,6 +90,7 @@ class Attempt(Model):
     missing_since: Instant | None = None
     heard_at: Instant | None = None
     """Silence counts from here: the last log line known, or the last time it began to run."""
+    idleness: Added[Idleness | None] = None
     warned: tuple[str, ...] = ()
     """The warnings that it has had, each of which comes once an attempt."""
 

@@ -74,6 +74,13 @@ def remote_id(remote_name: str) -> str:
     return remote_name.rpartition("/")[2]
 
 
+class Sample(NamedTuple):
+    """How busy a job's accelerators were, from 0 to 1."""
+
+    time: Instant
+    value: float
+
+
 class LogLine(NamedTuple):
     time: Instant | None
     replica: str

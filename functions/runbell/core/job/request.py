@@ -164,6 +164,11 @@ class Placement(Model):
     """SPOT or FLEX_START. None is STANDARD."""
     output: str | None = None
     timeout: Seconds | None = None
+
+    @property
+    def may_have_accelerators(self) -> bool:
+        return bool(self.accelerators) or self.pools is None
+
     """The backend's own cap on running time, if the body sets one."""
 
     @property

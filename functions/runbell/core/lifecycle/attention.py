@@ -8,6 +8,7 @@ from typing import NamedTuple
 from runbell.core.job.record import Attempt, Job
 from runbell.core.lifecycle.change import WARNING_NOTE
 from runbell.core.lifecycle.following import UNREACHABLE_QUIET
+from runbell.core.lifecycle.idleness import idle_for
 from runbell.core.lifecycle.thresholds import CLOCKS, counting_from
 from runbell.core.model import Instant
 
@@ -53,6 +54,8 @@ def _still_stands(job: Job, attempt: Attempt, warning: Trouble) -> bool:
         # It is over once its clock stops or starts again, or its threshold is raised past it.
         since, threshold = counting_from(job, warning.code), getattr(job.policy.warn, warning.code)
         return since is not None and threshold is not None and warning.at >= since + threshold
+    if warning.code == "idle":
+        return job.policy.warn.idle is not None and idle_for(job) >= job.policy.warn.idle
     if warning.code == "metric":
         rule = job.policy.early_stopping
         return rule is not None and rule.metric not in job.results.metrics

@@ -96,6 +96,8 @@ def _apply_news(change: Change, observation: o.Observation) -> None:
             following.measured(change, observation)
         case o.Heard():
             following.heard(change, observation)
+        case o.Sampled():
+            following.sampled(change, observation)
         case o.Missing(remote_name):
             following.missing(change, remote_name)
         case o.Unreachable(message):

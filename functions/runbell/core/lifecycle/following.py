@@ -2,10 +2,10 @@
 
 from runbell.core.duration import format_duration
 from runbell.core.job import event
-from runbell.core.job.record import Attempt, Ending, Outcome, State
+from runbell.core.job.record import Attempt, Ending, Idleness, Outcome, State
 from runbell.core.job.remote import Remote
+from runbell.core.lifecycle import idleness, start_time
 from runbell.core.lifecycle import observations as o
-from runbell.core.lifecycle import start_time
 from runbell.core.lifecycle.change import Change
 from runbell.core.lifecycle.ending import ask_to_end, end_attempt, intended, warn_if_not_ending
 from runbell.core.lifecycle.thresholds import CLOCKS, counting_from
@@ -37,6 +37,8 @@ def follow(change: Change, attempt: Attempt, remote: Remote) -> None:
         attempt.remote_updated_at = remote.updated_at or attempt.remote_updated_at
     if state != attempt.state:
         if state == "running":
+            if attempt.heard_at and (attempt.idleness or idleness.applies(job)):
+                attempt.idleness = Idleness(judged_to=change.now)  # It has run before, and starts afresh.
             attempt.heard_at = change.now if attempt.heard_at else attempt.started_at
         attempt.state, attempt.remote_updated_at = state, remote.updated_at
     if intended(job):
@@ -90,6 +92,20 @@ def heard(change: Change, news: o.Heard) -> None:
         line_at = min(news.line_at or 0, news.read_at)
         attempt.heard_at = max(attempt.heard_at or attempt.created_at, line_at)
         check_clock(change, "silence", news.read_at)
+
+
+def sampled(change: Change, news: o.Sampled) -> None:
+    job, attempt = change.job, change.job.live
+    if job.state != "running" or attempt is None or attempt.remote_name != news.remote_name:
+        return
+    attempt.idleness = idleness.after(attempt, news)
+    elapsed, warn, limit = idleness.idle_for(job), job.policy.warn.idle, job.policy.limits.idle
+    so_far = f"Its accelerators were under {idleness.BUSY_FROM:.0%} busy for {format_duration(elapsed)}"
+    if warn and elapsed >= warn:
+        change.warn_once("idle", f"{so_far} (warn.idle is {format_duration(warn)}).")
+    if limit and elapsed >= limit:
+        message = f"{so_far}, past limits.idle of {format_duration(limit)}."
+        ask_to_end(change, Ending(state="failed", cause="idle", message=message))
 
 
 def measured(change: Change, news: o.Measured) -> None:

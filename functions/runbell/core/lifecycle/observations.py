@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from runbell.core.job.record import Ending, Hold, Job, Meter, Ticket
-from runbell.core.job.remote import LogLine, Remote, Scope
+from runbell.core.job.remote import LogLine, Remote, Sample, Scope
 from runbell.core.job.request import EarlyStopping, ExperimentNames, Policy
 from runbell.core.metrics.series import Value
 from runbell.core.model import Instant
@@ -214,6 +214,16 @@ class Heard:
 
 
 @dataclass(frozen=True, slots=True)
+class Sampled:
+    """A read of the accelerators' samples that worked, for the time from `since` to `read_at`."""
+
+    remote_name: str
+    samples: Sequence[Sample]
+    since: Instant
+    read_at: Instant
+
+
+@dataclass(frozen=True, slots=True)
 class EndAsked:
     """A person's cancel or stop."""
 
@@ -265,6 +275,7 @@ Observation = (
     | Unreachable
     | NoTwins
     | Heard
+    | Sampled
     | EndAsked
     | PolicyChanged
     | Published

@@ -3,6 +3,7 @@
 import math
 
 from runbell.core.job.record import Job
+from runbell.core.lifecycle import idleness
 from runbell.core.model import Instant
 from runbell.core.money.cost import reached_at
 
@@ -39,4 +40,4 @@ def due_at(job: Job, clock: str) -> Instant:
 def next_due(job: Job) -> Instant:
     warn = None if job.attempts and "cost" in job.attempts[-1].warned else job.policy.warn.cost
     costs = (reached_at(job, usd) for usd in (warn, job.policy.limits.cost))
-    return min(*costs, *(due_at(job, clock) for clock in CLOCKS))
+    return min(*costs, idleness.due_at(job), *(due_at(job, clock) for clock in CLOCKS))

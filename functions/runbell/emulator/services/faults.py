@@ -9,7 +9,19 @@ from runbell.emulator.http.errors import ApiError
 from runbell.emulator.http.wire import SECOND, project_number
 from runbell.emulator.world.endings import QUOTA_TEXT
 
-CALLS = ("create", "get", "list", "cancel", "delete", "patch", "logs", "storage", "upload", "metadata")
+CALLS = (
+    "create",
+    "get",
+    "list",
+    "cancel",
+    "delete",
+    "patch",
+    "logs",
+    "storage",
+    "upload",
+    "metadata",
+    "monitoring",
+)
 REAL_QUOTAS = {"crud": 600, "submissions": 60, "logs": 60}
 
 _QUOTA_METRICS = {
@@ -19,6 +31,7 @@ _QUOTA_METRICS = {
 }
 _PERMISSIONS = {
     "logs": "logging.logEntries.list",
+    "monitoring": "monitoring.timeSeries.list",
     "storage": "storage.objects.list",
     "upload": "storage.objects.create",
     "metadata": "aiplatform.contexts.get",

@@ -32,6 +32,8 @@ class Job:
     steps: list[Step]
     reached: int = 0  # Index of the current step.
     scripted_lines: list[tuple[int, str]] = field(default_factory=list)  # Times count from the start.
+    # Each change: the time after the start, the replica or "" for all, and the value or None for no samples.
+    utilization: list[tuple[int, str, float | None]] = field(default_factory=list)
     cancel_delay: int = 0
     bare: bool = False
     output_read: int | None = None  # Bytes taken from a local process; None unless one is being followed.

@@ -26,6 +26,7 @@ class Outcome:
     bare: bool = False  # Ends with no start time, logs or error.
     task: str | None = None  # The name of a pipeline's task. By default, the last in its spec.
     task_error: str | Json | None = None  # Replaces the usual error of that task.
+    idle_after: float | None = None  # Its accelerators are busy for this long, and then do nothing.
 
     def __post_init__(self) -> None:
         if self.end not in ENDINGS:
@@ -33,6 +34,8 @@ class Outcome:
         for name in ("queued", "running", "error_delay", "cancel_delay"):
             if not getattr(self, name) >= 0:
                 raise ValueError(f"{name} must be 0 or more seconds.")
+        if self.idle_after is not None and not self.idle_after >= 0:
+            raise ValueError("idle_after must be 0 or more seconds.")
 
 
 @dataclass
@@ -99,6 +102,8 @@ def plan(job: Job, outcome: Outcome) -> None:
     ]
     job.cancel_delay = nanos(outcome.cancel_delay)
     job.bare = outcome.bare
+    if outcome.idle_after is not None:
+        job.utilization = [(nanos(outcome.idle_after), "", 0.0)]
 
 
 def after_cancel(job: Job, now: int) -> list[Step]:

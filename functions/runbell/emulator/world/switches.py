@@ -11,6 +11,7 @@ class Switches:
     start_time_with_running: bool = False  # Otherwise the real start shows only once the job has ended.
     bucket_locations: dict[str, str] = field(default_factory=dict)  # By the bucket's name.
     missing_machines: dict[str, list[str]] = field(default_factory=dict)  # Types or accelerators, by region.
+    sample_lag: float = 180.0  # Seconds that a sample of utilisation takes to reach Monitoring.
     empty_log_pages: int = 0
     submarine_token: str | None = None
     submarine_pods: bool = True

@@ -1,6 +1,6 @@
 """What Runbell does about a job. A request's policy is read as a change to the empty one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from runbell.core.job.request import (
@@ -11,6 +11,7 @@ from runbell.core.job.request import (
     Policy,
     Retry,
     Thresholds,
+    Variant,
 )
 from runbell.core.kinds import KINDS, Kind
 from runbell.core.metrics.printed import MAX_NAMES
@@ -79,6 +80,13 @@ def change_policy(
     return changed
 
 
+def warn_of_no_accelerators(given: dict[str, Field], policy: Policy, variants: Sequence[Variant]) -> None:
+    if not any(variant.placement.accelerators for variant in variants[: policy.retry.max_attempts]):
+        for key in ("warn", "limits"):
+            if getattr(policy, key).idle:
+                given[key].warn("idle does nothing, since the job has no accelerators. Use silence instead")
+
+
 def read_retry(field: Field | None) -> tuple[Retry, list[Field]]:
     """The retry policy, and the fallbacks still to be read."""
     given = field.members(("max_attempts", "causes", "fallbacks")) if field else {}
@@ -120,7 +128,7 @@ def _thresholds(field: Field, current: Thresholds, kind: Kind | None) -> Thresho
             values[name] = member.duration()
             if values[name] == 0:
                 member.refuse("is zero. Write a longer time, or none")
-            elif values[name] and name == "silence" and kind and not KINDS[kind].silence:
+            elif values[name] and name in ("silence", "idle") and kind and not getattr(KINDS[kind], name):
                 member.refuse(f"does not fit a {kind} job. Remove it")
     return Thresholds(**values)
 

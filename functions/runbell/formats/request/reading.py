@@ -19,7 +19,7 @@ from runbell.formats.request.description import read_owner, read_params
 from runbell.formats.request.envelope import fingerprint, is_bare, name_of, resolve_id, time_variables
 from runbell.formats.request.forms import read_job
 from runbell.formats.request.placement import placement_of
-from runbell.formats.request.policy import change_policy, read_retry
+from runbell.formats.request.policy import change_policy, read_retry, warn_of_no_accelerators
 from runbell.formats.request.register import read_register
 from runbell.formats.request.source import with_startup
 from runbell.formats.vertex.output import settle_output
@@ -110,6 +110,8 @@ def _read_step(doc: Document, context: Context) -> Request:
         read_register(given["register"], parsed.kind, policy, variants) if "register" in given else None
     )
     _warn_of_spot(given, retry, variants)
+    if KINDS[parsed.kind].idle:
+        warn_of_no_accelerators(given, policy, variants)
     warn_of_masked_values(root)
     root.report.raise_problems()
     return Request(

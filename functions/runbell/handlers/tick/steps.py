@@ -8,7 +8,7 @@ from runbell.core.watch import Watch
 from runbell.handlers.health import status
 from runbell.handlers.health.pulse import OUTCOMES
 from runbell.handlers.services import Services
-from runbell.handlers.tick import discovery, following, measuring, outcomes, silence, twins
+from runbell.handlers.tick import discovery, following, idleness, measuring, outcomes, silence, twins
 from runbell.handlers.tick.scope_pass import ScopePass
 
 STEPS = (
@@ -19,6 +19,7 @@ STEPS = (
     discovery.discover,
     following.follow_up,
     silence.check,
+    idleness.check,
     measuring.read_metrics,
     twins.cancel_elsewhere,  # Last, since a job often leaves a region because it is down.
     following.report_cut_lists,
