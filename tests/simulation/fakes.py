@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from runbell.core.alerts.routing import DIGEST
-from runbell.core.job.remote import LogLine, Remote, Scope
+from runbell.core.job.remote import LogLine, Remote, Sample, Scope
 from runbell.core.job.request import ExperimentNames
 from runbell.core.job.view import rfc3339
 from runbell.core.metrics.reading_allowance import ReadingAllowance
@@ -173,6 +173,31 @@ class FakeLogs:
     @staticmethod
     def hung(name):
         return name.endswith(("3", "7"))
+
+
+class FakeUtilization:
+    """By its number, a job is idle, busy, idle but for one minute in five, or loses half of its samples."""
+
+    def __init__(self, world):
+        self.world = world
+
+    def read(self, scope, remote_names, since, until, deadline):
+        return {name: list(self._samples(name, since, until)) for name in remote_names}
+
+    def _samples(self, name, since, until):
+        job = self.world.backend.jobs[name]
+        pattern = [[0, 0, 0, None, None, None], [0], [0, 0, 0, 0, 0.9], [0.9]][self._number(name) % 4]
+        for minute in range(int((min(until - 240, job.ends) - job.starts) // 60)):
+            at, value = job.starts + 60 * (minute + 1), pattern[minute % len(pattern)]
+            if at > since and value is not None:
+                yield Sample(at, value)
+
+    def idle(self, name):
+        return self._number(name) % 4 == 1
+
+    @staticmethod
+    def _number(name):
+        return int(name.rpartition("/")[2])
 
 
 class FakeMetrics:

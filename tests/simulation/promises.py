@@ -18,7 +18,13 @@ from runbell.handlers.records import codec
 from tests.simulation.fakes import SECRET
 from tests.simulation.registry import check_follow_ups
 
-LIMITS = {"queue_timeout": "queue", "run_timeout": "run", "silent": "silence", "over_cost": "cost"}
+LIMITS = {
+    "queue_timeout": "queue",
+    "run_timeout": "run",
+    "silent": "silence",
+    "idle": "idle",
+    "over_cost": "cost",
+}
 
 
 class Promises:
@@ -86,6 +92,7 @@ class Promises:
             spent(job, at) + 0.05 * (not waiting) >= (limits.cost or math.inf) - 0.03
             or waited >= (limits.queue or math.inf)
             or at - (remote.starts if waiting else remote.created) >= (limits.run or math.inf)
+            or (self.world.utilization.idle(remote.name) and at - remote.starts >= (limits.idle or math.inf))
             or (self.world.logs.hung(remote.name) and at - remote.starts >= (limits.silence or math.inf))
         )
 

@@ -3,6 +3,7 @@ import logging
 
 import pytest
 
+from runbell.core.lifecycle import idleness
 from runbell.handlers.health import pulse
 from runbell.handlers.records import job_records
 from tests.simulation.world import World
@@ -58,6 +59,8 @@ def no_outbox(world, patch, job_row=job_records.job_row):
 
 def no_search_for_the_version(world, patch):
     world.models.find = lambda scope, model, label: None
+def no_care_for_gaps(world, patch):
+    patch.setattr(idleness, "MAX_GAP", 600)
 
 
 def no_verdict(world, patch):
@@ -72,6 +75,7 @@ def no_verdict(world, patch):
         (no_condition_on_the_ledger, "runs with no place"),
         (no_outbox, "lost an event"),
         (no_search_for_the_version, "2 versions"),
+        (no_care_for_gaps, "cancelled though nobody asked"),
         (no_verdict, "heartbeat is green"),
     ],
 )

@@ -30,6 +30,7 @@ from tests.simulation.fakes import (
     FakeExperiments,
     FakeLogs,
     FakeMetrics,
+    FakeUtilization,
     Faulty,
 )
 from tests.simulation.promises import Promises
@@ -68,6 +69,7 @@ class World:
         self.backend, self.logs = FakeBackend(self), FakeLogs(self)
         self.metrics, self.experiments = FakeMetrics(self), FakeExperiments(self)
         self.models, self.stalled_past_a_lock = FakeModels(self), False
+        self.utilization = FakeUtilization(self)
         self.requests = {f"job-{n}": self._request(f"job-{n}") for n in range(chance.randint(1, 4))}
         self.minted, self.sent, self.cancelled, self.refused = {}, set(), set(), {}
         self.channels = {name: FakeChannel(self) for name in CHANNELS}
@@ -117,8 +119,10 @@ class World:
         options = {
             "location": AWAY,
             "retry": chance.choice([{"max_attempts": 3}, {"fallbacks": [{"location": AWAY}]}]),
-            "warn": {"queue": 100, "run": 300, "silence": 200, "cost": 0.05},
-            "limits": chance.choice([{"queue": 400}, {"run": 400}, {"silence": 400}, {"cost": 0.1}]),
+            "warn": {"queue": 100, "run": 300, "silence": 200, "idle": 100, "cost": 0.05},
+            "limits": chance.choice(
+                [{"queue": 400}, {"run": 400}, {"silence": 400}, {"idle": 240}, {"cost": 0.1}]
+            ),
             "early_stopping": {"metric": "loss", "patience": 2},
             "experiment": {"name": "churn"},
             "register": REGISTER,
@@ -140,6 +144,7 @@ class World:
             backends=dict.fromkeys(("custom", "pipeline"), Faulty(self, self.backend)),
             logs=dict.fromkeys(("custom", "pipeline"), Faulty(self, self.logs)),
             metrics=Faulty(self, self.metrics),
+            utilization=Faulty(self, self.utilization),
             experiments=Faulty(self, self.experiments),
             models=Faulty(self, self.models),
             channels=self.channels,
