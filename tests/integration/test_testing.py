@@ -44,6 +44,14 @@ def test_nothing_happens_until_the_clock_is_moved(local_runbell):
     assert (local_runbell.now - start).total_seconds() == 86520
 
 
+def test_a_job_can_be_scripted_to_leave_its_accelerators_idle(local_runbell):
+    local_runbell.script(running="1d", idle_after="20m")
+    job = local_runbell.client.submit({"job": JOB | {"accelerator": "T4:1"}, "limits": {"idle": "10m"}})
+    for span, cause in [("30m", None), ("10m", "idle")]:
+        local_runbell.advance(span)
+        assert local_runbell.client.get(job["id"])["cause"] == cause
+
+
 def test_a_week_of_nightly_runs(local_runbell):
     local_runbell.client.apply_schedule({"name": "nightly", "cron": "0 2 * * *", "request": {"job": JOB}})
     local_runbell.advance("7d")

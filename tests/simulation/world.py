@@ -76,6 +76,8 @@ class World:
         self.scale_out_at = chance.choice([None, None, 1])
         self.summary_from = chance.choice([1, 1, 3, 12])
         self.may_queue = chance.random() < 0.5
+        if seed % 2 and not self.may_queue:
+            self._ask_about_idleness()
         self.overlap = chance.choice([None, "skip", "allow"])
         self.may_watch, self.watching_since = chance.random() < 0.5, None
         self.trace, self.faults, self.mishaps, self._depth = [], 0, 0, 0
@@ -84,6 +86,12 @@ class World:
         self._check_ledger_writes()
         if sabotage:
             sabotage(self)
+
+    def _ask_about_idleness(self):
+        for request in self.requests.values():
+            if request["job"] is not PIPELINE:
+                request["warn"] = request.get("warn", {}) | {"idle": 100}
+                request["limits"] = request.get("limits", {}) | {"idle": 240}
 
     def _check_ledger_writes(self):
         real = self.store.replace_if_unchanged
@@ -119,10 +127,8 @@ class World:
         options = {
             "location": AWAY,
             "retry": chance.choice([{"max_attempts": 3}, {"fallbacks": [{"location": AWAY}]}]),
-            "warn": {"queue": 100, "run": 300, "silence": 200, "idle": 100, "cost": 0.05},
-            "limits": chance.choice(
-                [{"queue": 400}, {"run": 400}, {"silence": 400}, {"idle": 240}, {"cost": 0.1}]
-            ),
+            "warn": {"queue": 100, "run": 300, "silence": 200, "cost": 0.05},
+            "limits": chance.choice([{"queue": 400}, {"run": 400}, {"silence": 400}, {"cost": 0.1}]),
             "early_stopping": {"metric": "loss", "patience": 2},
             "experiment": {"name": "churn"},
             "register": REGISTER,
