@@ -59,6 +59,8 @@ def no_outbox(world, patch, job_row=job_records.job_row):
 
 def no_search_for_the_version(world, patch):
     world.models.find = lambda scope, model, label: None
+
+
 def no_care_for_gaps(world, patch):
     patch.setattr(idleness, "MAX_GAP", 600)
 
