@@ -68,7 +68,7 @@ def test_validate_needs_no_server_and_flags_complete_a_file(cli, server):
         (["wait", "j", "--timeout", "soon"], "--timeout"),
         (["list", "--name", "\udcff"], "not text"),
         (["update", "j"], "Nothing to change"),
-        (["update", "j", "--limit", "walk=1h"], "queue, run or silence"),
+        (["update", "j", "--limit", "walk=1h"], "queue, run, silence, idle, cost"),
         (["update", "j", "--patience", "few"], "a whole number"),
         (["update", "j", "--target", "nan"], "finite"),
     ],

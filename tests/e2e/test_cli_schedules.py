@@ -80,7 +80,7 @@ def test_validate_checks_a_schedule_and_shows_its_job(cli, client):
         ("validate nightly.yaml --machine n1-standard-4", "only --var"),
         ("schedule show ../jobs", "is not a name"),
         ("watch add --name Growth", "is not a name"),
-        ("watch add --warn walk=1h", "queue, run or silence"),
+        ("watch add --warn walk=1h", "queue, run, silence, idle, cost"),
         ("watch add --notify nobody", "nobody"),
         ("watch add growth", "projects/"),
         ("watch delete absent", "absent"),

@@ -309,7 +309,7 @@ def test_on_a_terminal_it_asks_first(served, typed, code, creates):
         (LIVE, "add --yes"),
         (("doctor", "--live", "--yes"), "Give --project"),
         ((*LIVE, "--yes", "--location", "mars"), "--location:"),
-        ((*LIVE, "--yes", "--test-alert", "team"), "one at a time"),
+        ((*LIVE, "--yes", "--test-alert", "team"), "Run them apart"),
         (("doctor", "--project", "acme"), "Add --live"),
     ],
 )
