@@ -1,7 +1,7 @@
 """What adding up 50,000 jobs costs the api function.
 
-Firestore's emulator slows with all that it holds, and at 50,000 records a query outlasts the store's timeout. So
-the whole history is on SQLite, and the Firestore client reads a tenth of it ten times.
+With 50,000 records in Firestore's emulator, a query outlasts the store's timeout.
+So the whole history is on SQLite, and the Firestore client reads a tenth of it ten times.
 """
 
 from contextlib import closing
