@@ -65,7 +65,7 @@ def test_a_schedule_is_applied_triggered_paused_resumed_and_deleted(cli, client,
 
 def test_validate_checks_a_schedule_and_shows_its_job(cli, client):
     checked = json.loads(cli("validate", "nightly.yaml", "--var", "TAG=7", "--json").stdout)
-    assert set(checked) == {"kind", "body", "warnings"}
+    assert set(checked) == {"kind", "body", "cost", "warnings"}
     assert checked["body"]["jobSpec"]["workerPoolSpecs"][0]["containerSpec"]["imageUri"] == "train:7"
     assert "schedule nightly" in cli("validate", "--var", "TAG=7", stdin=NIGHTLY).stdout
     assert client.list_schedules() == []
