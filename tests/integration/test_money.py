@@ -210,3 +210,14 @@ def test_a_job_that_spans_midnight_counts_for_its_part_and_the_channels_hear(rig
     assert rig.http.get("/v1/queues/all").json["spent_usd"] == pytest.approx(9, abs=0.1)
     said = sorted(post["text"] for post in chat.posts["google_chat"])
     assert "$14.00 (list price estimate)" in said[0] and "Queue all has reached 80% of its budget" in said[1]
+
+
+def test_a_schedule_is_checked_against_prices_and_queues_when_it_is_saved(rig):
+    def save(**request):
+        request = {"job": JOB | {"machine": "a3-ultragpu-8g"}} | request
+        return rig.http.put("/v1/schedules/nightly", json={"cron": "0 2 * * *", "request": request})
+
+    assert save(limits={"cost": 5}).status_code == 400
+    assert "this never warns" in save(warn={"cost": 5}).json["warnings"][0]
+    budget(rig, 5)
+    assert "A run would be refused now" in save().json["warnings"][0]

@@ -12,13 +12,15 @@ from runbell.core.text import one_line
 def check_cost_limit(job: Job, policy: Policy, prices: Prices) -> None:
     if policy.limits.cost is None:
         return
-    for placement in job.placements[: policy.retry.max_attempts]:
-        if prices.per_hour(job.kind, placement) is None:
-            raise InvalidInput(
-                f"limits.cost: the job has no known price. {price_way_out(job.kind, placement)}"
-            )
+    if placement := first_unpriced(job, prices):
+        raise InvalidInput(f"limits.cost: the job has no known price. {price_way_out(job.kind, placement)}")
     if not is_priced(job):
         raise InvalidInput("limits.cost: the job began with no known price. Use limits.run instead")
+
+
+def first_unpriced(job: Job, prices: Prices) -> Placement | None:
+    placements = job.placements[: job.policy.retry.max_attempts]
+    return next((each for each in placements if prices.per_hour(job.kind, each) is None), None)
 
 
 def price_way_out(kind: Kind, placement: Placement) -> str:

@@ -1,6 +1,7 @@
 """Accepting a request, or rejecting it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from runbell.core.job.request import Request
 from runbell.core.lifecycle import decisions
 from runbell.core.lifecycle.observations import Tick
 from runbell.core.masking import mask
-from runbell.core.money.unpriced import check_cost_limit
+from runbell.core.money.unpriced import check_cost_limit, first_unpriced, price_way_out
 from runbell.core.queues.queue import check_admissible
 from runbell.core.text import one_line, printable, shorten
 from runbell.formats.request.envelope import time_variables
@@ -77,9 +78,10 @@ def submit(
         job.rerun_of, job.secrets_of = rerun_of, secrets_of
         dates = time_variables(where) if request.later else None
         job.chain = (chain or Chain()).model_copy(update={"dates": dates})
-        _check_steps(services, [job, *(new_job(services, step, schedule, by) for step in request.later)])
+        warnings = [*request.warnings, *check_prices(services, request)]
+        check_queues(services, request)
         if created := create(services, job, stored):
-            return Accepted(advance(services, created, Tick()).job, True, request.warnings)
+            return Accepted(advance(services, created, Tick()).job, True, warnings)
         entry = job_records.load(services, request.id)
         if entry is None:
             raise Unavailable(f"The record of job {request.id} expired while it was being submitted.")
@@ -88,15 +90,37 @@ def submit(
     return Accepted(entry.job, new=False, warnings=[_REPLAYED] if entry.job.terminal else [])
 
 
-def _check_steps(services: Services, steps: list[Job]) -> None:
-    """What only the deployment can tell about a job, and about each that will follow it."""
-    queues, prices = gate.standing_queues(services), services.rules.prices
-    for depth, step in enumerate(steps):
-        try:
+def check_prices(services: Services, request: Request) -> list[str]:
+    """Returns warnings. Raises InvalidInput for a cap that could not be kept."""
+    prices, warnings = services.rules.prices, []
+    for place, step in _steps(services, request):
+        with _within(place):
             check_cost_limit(step, step.policy, prices)
-            check_admissible(step, queues, prices)
-        except InvalidInput as error:
-            raise InvalidInput(*("then." * depth + problem for problem in error.problems)) from None
+        if step.policy.warn.cost and (placement := first_unpriced(step, prices)):
+            way_out = price_way_out(step.kind, placement)
+            warnings.append(f"{place}warn.cost: the job has no known price, so this never warns. {way_out}")
+    return warnings
+
+
+def check_queues(services: Services, request: Request) -> None:
+    """Raises InvalidInput."""
+    queues = gate.standing_queues(services)
+    for place, step in _steps(services, request):
+        with _within(place):
+            check_admissible(step, queues, services.rules.prices)
+
+
+def _steps(services: Services, request: Request) -> Iterator[tuple[str, Job]]:
+    for depth, step in enumerate((request, *request.later)):
+        yield "then." * depth, new_job(services, step, None)
+
+
+@contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidInput as error:
+        raise InvalidInput(*(place + problem for problem in error.problems)) from None
 
 
 def create(services: Services, job: Job, stored: StoredRequest) -> Entry | None:

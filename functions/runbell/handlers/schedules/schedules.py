@@ -9,7 +9,7 @@ from runbell import formats
 from runbell.core import replies
 from runbell.core import schedule as rules
 from runbell.core.callers import SCHEDULE_PREFIX
-from runbell.core.errors import NotFound, UserError
+from runbell.core.errors import InvalidInput, NotFound, UserError
 from runbell.core.ids import derived_id, digest, is_id
 from runbell.core.job.view import rfc3339
 from runbell.core.masking import mask
@@ -32,6 +32,11 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[rep
     checked = formats.read_schedule(
         document, submit.context(services, name, datetime.fromtimestamp(now, UTC)), name
     )
+    warnings = [*checked.warnings, *submit.check_prices(services, checked.request)]
+    try:
+        submit.check_queues(services, checked.request)
+    except (InvalidInput, codec.Unreadable) as error:  # The queues may have changed by the first run.
+        warnings.append(f"A run would be refused now: {error}")
     table, request, request_digest = checked.timetable, checked.document.encode(), digest(checked.document)
     schedule = Schedule(
         # A release that cannot read the request would skip each slot.
@@ -50,7 +55,7 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[rep
             _change(services, name, lambda old: rules.saved(old, schedule, now), request),
             False,
         )
-    return view(services, schedule) | {"warnings": checked.warnings}, new
+    return view(services, schedule) | {"warnings": warnings}, new
 
 
 def show(services: Services, name: str) -> replies.Schedule:
