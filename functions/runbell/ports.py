@@ -152,7 +152,9 @@ class ListCutShort(Unavailable):
 class Refused(Exception):
     """The backend will not do this, and did nothing."""
 
-    def __init__(self, cause: Literal["invalid_spec", "permission", "quota"], message: str) -> None:
+    def __init__(
+        self, cause: Literal["invalid_spec", "permission", "quota", "internal"], message: str
+    ) -> None:
         super().__init__(message)
         self.cause = cause
 

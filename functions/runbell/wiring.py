@@ -26,6 +26,7 @@ from runbell.ports import (
     Experiments,
     Logs,
     Metrics,
+    Models,
     Store,
     Throttled,
     Uploads,
@@ -84,6 +85,7 @@ def build(
         backends={kind: adapters[traits.backend].backend for kind, traits in KINDS.items()},
         logs={kind: adapters[traits.backend].logs for kind, traits in KINDS.items()},
         metrics=_lazy(_tensorboard, settings, access),
+        models=_lazy(_models, settings, access),
         experiments=_lazy(_experiments, settings, access),
         utilization=_lazy(_utilization, settings, access, clock),
         uploads=_lazy(_uploads, settings, access),
@@ -170,6 +172,12 @@ def _utilization(settings: Settings, access: "GoogleAccess", clock: Clock) -> Ut
     from runbell.adapters.vertex.cloud_monitoring import CloudMonitoring
 
     return CloudMonitoring(access, settings.call_timeout, clock)
+
+
+def _models(settings: Settings, access: "GoogleAccess") -> Models:
+    from runbell.adapters.vertex.models import VertexModels
+
+    return VertexModels(access, settings.call_timeout)
 
 
 def _channel(settings: Settings, channel: ChannelSettings, clock: Clock) -> Channel:

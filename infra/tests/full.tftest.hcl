@@ -44,6 +44,11 @@ variables {
 
 run "everything_is_set" {
   assert {
+    condition     = length(setsubtract([for verb in ["get", "list", "update", "upload"] : "aiplatform.models.${verb}"], google_project_iam_custom_role.jobs["acme-lab"].permissions)) == 0
+    error_message = "Models must be registered and promoted in each project that runs jobs."
+  }
+
+  assert {
     condition     = keys(google_project_service.monitoring) == ["acme-lab"] && contains(google_project_iam_custom_role.jobs["acme-lab"].permissions, "monitoring.timeSeries.list")
     error_message = "Idle accelerators must be readable in each project that runs jobs."
   }

@@ -76,3 +76,21 @@ def test_enums_agree_with_googles_protos(ours, googles):
 def test_the_emulator_starts_without_importing_googles_sdk():
     code = "import sys, runbell.emulator; print([m for m in sys.modules if 'aiplatform' in m])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+def test_the_sdk_uploads_versions_and_moves_their_aliases(emu):
+    emu.model_upload_time = 0
+    same = {"serving_container_image_uri": "example/serve:1", "artifact_uri": "gs://acme/model"}
+    first = aiplatform.Model.upload(display_name="churn", model_id="churn", version_aliases=["best"], **same)
+    second = aiplatform.Model.upload(
+        display_name="churn", parent_model="churn", is_default_version=False, labels={"run": "b"}, **same
+    )
+    first.versioning_registry.add_version_aliases(["best"], version=second.version_id)
+    best = aiplatform.Model("churn", version="best")
+    assert (best.version_id, best.labels, aiplatform.Model("churn").version_id) == ("2", {"run": "b"}, "1")
+    assert [(v.version_id, v.version_aliases) for v in first.versioning_registry.list_versions()] == [
+        ("1", ["default"]),
+        ("2", ["best"]),
+    ]
+    assert [v.version_id for v in first.versioning_registry.list_versions('labels.run="b"')] == ["2"]
+    assert [model.name for model in aiplatform.Model.list()] == ["churn"]

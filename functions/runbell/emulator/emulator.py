@@ -17,6 +17,7 @@ from runbell.emulator.http.server import DropConnection, Server
 from runbell.emulator.services.faults import Fault, Faults, Quotas
 from runbell.emulator.services.logs import Logging
 from runbell.emulator.services.metadata import Metadata
+from runbell.emulator.services.models import Models
 from runbell.emulator.services.monitoring import Monitoring
 from runbell.emulator.services.rendering import render
 from runbell.emulator.services.storage import Storage
@@ -175,6 +176,11 @@ class Emulator(Switches):
         with self._present() as world:
             return Metadata(world).contexts()
 
+    def model_versions(self) -> list[Json]:
+        """Every version in the Model Registry."""
+        with self._present() as world:
+            return Models(world, self).versions()
+
     def _routes(self, world: World) -> list[Route]:
         services = (
             Vertex(world, self),
@@ -183,6 +189,7 @@ class Emulator(Switches):
             self._storage,
             Uploads(self._storage),
             Metadata(world),
+            Models(world, self),
             Submarine(world, self),
         )
         return [route for service in services for route in service.routes()]

@@ -21,6 +21,9 @@ CALLS = (
     "upload",
     "metadata",
     "monitoring",
+    "register",
+    "models",
+    "alias",
 )
 REAL_QUOTAS = {"crud": 600, "submissions": 60, "logs": 60}
 
@@ -35,6 +38,9 @@ _PERMISSIONS = {
     "storage": "storage.objects.list",
     "upload": "storage.objects.create",
     "metadata": "aiplatform.contexts.get",
+    "register": "aiplatform.models.upload",
+    "models": "aiplatform.models.get",
+    "alias": "aiplatform.models.update",
 }
 _USUAL_TEXTS = {
     401: "Request had invalid authentication credentials. Expected OAuth 2 access token.",

@@ -12,6 +12,7 @@ class Switches:
     bucket_locations: dict[str, str] = field(default_factory=dict)  # By the bucket's name.
     missing_machines: dict[str, list[str]] = field(default_factory=dict)  # Types or accelerators, by region.
     sample_lag: float = 180.0  # Seconds that a sample of utilisation takes to reach Monitoring.
+    model_upload_time: float = 1.0  # Seconds before an uploaded version exists. The service takes minutes.
     empty_log_pages: int = 0
     submarine_token: str | None = None
     submarine_pods: bool = True

@@ -1,0 +1,165 @@
+"""The Model Registry: slow uploads, versions and aliases."""
+
+import re
+import secrets
+
+from runbell.emulator.http import wire
+from runbell.emulator.http.errors import ApiError, Json, expect, invalid_field
+from runbell.emulator.http.routing import Request, Route
+from runbell.emulator.world.state import World
+from runbell.emulator.world.switches import Switches
+
+_PARENT = r"projects/(?P<project>[\w.:-]+)/locations/(?P<location>[a-z0-9-]+)"
+_MODEL = rf"{_PARENT}/models/(?P<model>[\w-]+)"
+_VERSION = rf"{_MODEL}(?:@(?P<version>[\w-]+))?"
+_RESPONSE = "type.googleapis.com/google.cloud.aiplatform.v1.UploadModelResponse"
+_ALREADY_EXISTS = 6
+_DEFAULT = "default"
+
+
+class Models:
+    """Each model is stored as one resource, with its versions and the uploads that will add to them."""
+
+    def __init__(self, world: World, switches: Switches) -> None:
+        self._world, self._database, self._switches = world, world.database, switches
+
+    def routes(self) -> list[Route]:
+        answers = [
+            ("POST", f"{_PARENT}/models:upload", self._upload, "register"),
+            ("GET", f"{_PARENT}/models", self._list_models, "models"),
+            ("GET", _VERSION, self._get, "models"),
+            ("GET", f"{_MODEL}:listVersions", self._list_versions, "models"),
+            ("GET", rf"{_MODEL}/operations/(?P<operation>\d+)", self._get_operation, "models"),
+            ("POST", f"{_VERSION}:mergeVersionAliases", self._merge_aliases, "alias"),
+        ]
+        # Google's generated clients ask for operations under /ui/.
+        return [
+            Route(method, re.compile(f"/(?:v1|ui)/{path}"), answer, call)
+            for method, path, answer, call in answers
+        ]
+
+    def versions(self) -> list[Json]:
+        return [version for model in self._all() for version in model["versions"]]
+
+    def _upload(self, request: Request) -> Json:
+        sent = wire.canonical(request.json(), frozenset({"labels"}))
+        version = expect(sent.get("model"), dict, "model")
+        if "displayName" not in version:
+            raise invalid_field("model.display_name", "Required field is not set.")
+        _check_aliases(version.get("versionAliases", []))
+        if parent_model := sent.get("parentModel"):
+            model = self._require(request, str(parent_model).rpartition("/")[2].partition("@")[0])
+        else:
+            model_id = sent.get("modelId") or str(10**18 + secrets.randbelow(10**18))
+            if "modelId" in sent and not re.fullmatch(r"[a-z_][a-z0-9_-]{0,62}", str(model_id)):
+                raise invalid_field("model_id", "Use up to 63 of [a-z0-9_-], with no digit or hyphen first.")
+            name = f"{_parent(request)}/models/{model_id}"
+            model = self._load(name) or {"name": name, "versions": [], "uploads": {}}
+            if model["versions"]:
+                raise ApiError(409, f"The Model {name} already exists.")
+        number = str(10**18 + secrets.randbelow(10**18))
+        done_at = self._world.now + wire.nanos(self._switches.model_upload_time)
+        model["uploads"][number] = {"doneAt": done_at, "version": version, "first": not parent_model}
+        self._database.save_resource(model)
+        return {"name": f"{model['name']}/operations/{number}"}
+
+    def _get_operation(self, request: Request) -> Json:
+        model = self._load(f"{_parent(request)}/models/{request.path['model']}")
+        if model is None or (upload := model["uploads"].get(request.path["operation"])) is None:
+            raise ApiError(404, "The operation does not exist.")
+        return {"name": f"{model['name']}/operations/{request.path['operation']}", **upload.get("result", {})}
+
+    def _get(self, request: Request) -> Json:
+        version = _pick(self._require(request), request.path.get("version"))
+        return version if request.path.get("version") else _unversioned(version)
+
+    def _list_models(self, request: Request) -> Json:
+        here = (m for m in self._all() if m["versions"] and m["name"].startswith(f"{_parent(request)}/"))
+        return {"models": [_unversioned(_pick(model, None)) for model in here]}
+
+    def _list_versions(self, request: Request) -> Json:
+        model, only = self._require(request), request.query.get("filter", "")
+        label = re.fullmatch(r'labels\.([\w-]+) ?= ?"?([\w-]*)"?', only)
+        if only and not label:
+            raise invalid_field("filter", 'The emulator takes only labels.KEY="VALUE".')
+        found = [v for v in model["versions"] if not label or v.get("labels", {}).get(label[1]) == label[2]]
+        query, token = f"{model['name']} {only}", request.query.get("pageToken")
+        start = wire.page_position(query, token) if token else 0
+        end = start + min(wire.parse_count(request.query.get("pageSize", 0), "page_size") or 100, 100)
+        more = {"nextPageToken": wire.page_token(query, end)} if end < len(found) else {}
+        return {"models": found[start:end], **more}
+
+    def _merge_aliases(self, request: Request) -> Json:
+        model = self._require(request)
+        version = _pick(model, request.path.get("version"))
+        changes = expect(request.json().get("versionAliases", []), list, "version_aliases")
+        _check_aliases([str(change).removeprefix("-") for change in changes])
+        if f"-{_DEFAULT}" in changes:
+            raise invalid_field("version_aliases", "The alias default can be moved, but not removed.")
+        version["versionAliases"] = [name for name in version["versionAliases"] if f"-{name}" not in changes]
+        _give(model, version, [name for name in changes if not name.startswith("-")])
+        self._database.save_resource(model)
+        return version
+
+    def _all(self) -> list[Json]:
+        return [self._finish_uploads(each) for each in self._database.resources() if "uploads" in each]
+
+    def _load(self, name: str) -> Json | None:
+        model = self._database.resource(name)
+        return model and self._finish_uploads(model)
+
+    def _require(self, request: Request, model_id: str | None = None) -> Json:
+        model = self._load(f"{_parent(request)}/models/{model_id or request.path['model']}")
+        if not (model and model["versions"]):
+            raise ApiError(404, "The Model does not exist.")
+        return model
+
+    def _finish_uploads(self, model: Json) -> Json:
+        due = [u for u in model["uploads"].values() if "result" not in u and u["doneAt"] <= self._world.now]
+        for upload in sorted(due, key=lambda upload: upload["doneAt"]):
+            upload["result"] = {"done": True, **_add_version(model, upload)}
+        if due:
+            self._database.save_resource(model)
+        return model
+
+
+def _add_version(model: Json, upload: Json) -> Json:
+    if upload["first"] and model["versions"]:
+        return {"error": {"code": _ALREADY_EXISTS, "message": f"The Model {model['name']} already exists."}}
+    number, sent, time = (
+        str(len(model["versions"]) + 1),
+        upload["version"],
+        wire.format_time(upload["doneAt"]),
+    )
+    own = {"name": f"{model['name']}@{number}", "versionId": number, "versionAliases": []}
+    times = dict.fromkeys(("createTime", "updateTime", "versionCreateTime", "versionUpdateTime"), time)
+    model["versions"].append(version := sent | own | times)
+    _give(model, version, [*[_DEFAULT] * upload["first"], *sent.get("versionAliases", [])])
+    return {"response": {"@type": _RESPONSE, "model": model["name"], "modelVersionId": number}}
+
+
+def _give(model: Json, version: Json, aliases: list[str]) -> None:
+    for other in model["versions"]:
+        other["versionAliases"] = [name for name in other["versionAliases"] if name not in aliases]
+    version["versionAliases"] += dict.fromkeys(aliases)
+
+
+def _pick(model: Json, wanted: str | None) -> Json:
+    for version in model["versions"]:
+        if (wanted or _DEFAULT) in (version["versionId"], *version["versionAliases"]):
+            return expect(version, dict, "model")
+    raise ApiError(404, f"The Model has no version or alias {wanted}.")
+
+
+def _check_aliases(aliases: object) -> None:
+    for alias in expect(aliases, list, "version_aliases"):
+        if not re.fullmatch(r"[a-z][a-zA-Z0-9-]{0,126}[a-z0-9]", str(alias)):
+            raise invalid_field("version_aliases", "Must match [a-z][a-zA-Z0-9-]{0,126}[a-z0-9].")
+
+
+def _unversioned(version: Json) -> Json:
+    return version | {"name": version["name"].partition("@")[0]}
+
+
+def _parent(request: Request) -> str:
+    return f"projects/{wire.project_number(request.path['project'])}/locations/{request.path['location']}"
