@@ -1,11 +1,12 @@
 locals {
   database    = "(default)"
-  collections = ["jobs", "schedules", "watches", "queues", "deliveries", "attachments", "status"]
+  collections = ["jobs", "schedules", "arrivals", "watches", "queues", "deliveries", "attachments", "status"]
 
   # No query reads these. An index on `order` or `written_at` alone, which only rise, would cap the rate of writes.
   unindexed = concat(
     setproduct(local.collections, ["data", "additions", "blob"]),
     [["jobs", "format"], ["jobs", "order"], ["jobs", "written_at"]],
+    [["arrivals", "order"], ["arrivals", "written_at"]],
   )
 }
 
@@ -61,6 +62,27 @@ resource "google_firestore_index" "jobs_by_write" {
   fields {
     field_path = "written_at"
     order      = "ASCENDING"
+  }
+
+  depends_on = [google_project_service.api, google_firestore_database.default]
+}
+
+# A schedule's newest upload, and the one that was heard of last.
+resource "google_firestore_index" "arrivals" {
+  for_each    = toset(["order", "written_at"])
+  project     = var.project
+  database    = local.database
+  collection  = "${var.deployment}-arrivals"
+  query_scope = "COLLECTION"
+
+  fields {
+    field_path = "scope"
+    order      = "ASCENDING"
+  }
+
+  fields {
+    field_path = each.key
+    order      = "DESCENDING"
   }
 
   depends_on = [google_project_service.api, google_firestore_database.default]

@@ -3,9 +3,10 @@ locals {
   topic        = { for key, topic in google_pubsub_topic.each : key => "projects/${var.project}/topics/${topic.name}" }
   function_url = { for name, function in google_cloudfunctions2_function.each : name => function.service_config[0].uri }
 
-  # Requests and events are tried for hours, and then become dead letters.
+  # Requests, uploads and events are tried for hours, and then become dead letters.
   kept = merge(
     { submit = { topic = "submit", function = "submit", query = "", filter = null, attempts = 20 } },
+    { uploads = { topic = "uploads", function = "poll", query = "", filter = null, attempts = 50 } },
     {
       for name, channel in var.channels : "notify-${name}" => {
         topic    = "events"
@@ -30,7 +31,7 @@ locals {
 }
 
 resource "google_pubsub_topic" "each" {
-  for_each = toset(["submit", "ticks", "events", "dead-letter"])
+  for_each = toset(["submit", "ticks", "events", "uploads", "dead-letter"])
   project  = var.project
   name     = "${var.deployment}-${each.key}"
   labels   = local.labels

@@ -106,6 +106,17 @@ variable "output_buckets" {
   }
 }
 
+variable "upload_buckets" {
+  description = "Existing buckets that schedules watch with on_upload. Each tells Runbell of its new objects."
+  type        = set(string)
+  default     = []
+
+  validation {
+    condition     = alltrue([for name in var.upload_buckets : can(regex("^[a-z0-9][a-z0-9._-]+$", name))])
+    error_message = "Give each bucket's bare name, with no gs:// and no folder. The folder goes in the schedule."
+  }
+}
+
 variable "operator_emails" {
   description = "Who Cloud Monitoring writes to when ticks stop or dead letters wait."
   type        = set(string)

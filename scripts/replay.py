@@ -34,6 +34,8 @@ def replay(project: str, deployment: str, wait: float = 20.0) -> Counter[Topic]:
                 attributes = letter.message.attributes
                 source = attributes.get(f"{ADDED}SourceSubscription", "").rpartition("/")[2]
                 topic: Topic = "events" if source.startswith(f"{deployment}-notify-") else "submit"
+                if source == f"{deployment}-uploads":
+                    topic = "uploads"
                 original = {name: value for name, value in attributes.items() if not name.startswith(ADDED)}
                 bus.publish(topic, [Message(letter.message.data, original)])
                 client.acknowledge(subscription=subscription, ack_ids=[letter.ack_id], retry=None, timeout=30)
@@ -53,7 +55,7 @@ def main() -> None:
         sys.exit(
             f"{error}\nNo letter is lost. Check PROJECT, DEPLOYMENT and your credentials, and run this again."
         )
-    print(f"Replayed {counts['submit']} requests and {counts['events']} events.")
+    print(f"Replayed {counts['submit']} requests, {counts['uploads']} uploads and {counts['events']} events.")
 
 
 if __name__ == "__main__":

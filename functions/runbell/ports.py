@@ -30,7 +30,9 @@ class Clock(Protocol):
 
 # The store
 
-Collection = Literal["jobs", "schedules", "watches", "queues", "deliveries", "attachments", "status"]
+Collection = Literal[
+    "jobs", "schedules", "arrivals", "watches", "queues", "deliveries", "attachments", "status"
+]
 MAX_BLOB_BYTES = 4_000_000
 """For a conditional write, as a call to Firestore's emulator holds 4 MiB. With `put`, a row holds 1 MiB."""
 
@@ -46,7 +48,7 @@ class Row:
     data: str
     format: int
     scope: str | None = None
-    """Set while a job needs ticks."""
+    """Set while a job needs ticks. A schedule has the folder that it watches, and an arrival its schedule."""
     tags: Sequence[str] = ()
     order: str | None = None
     """Unique. Lists run from the highest down."""
@@ -57,7 +59,7 @@ class Row:
     additions: str = ""
     """More of the record, which release 0.1 neither reads nor overwrites."""
     written_at: Instant | None = None
-    """Set together with `scope`."""
+    """Set together with the `scope` of a job or an arrival."""
 
 
 class Stored(NamedTuple):
@@ -97,6 +99,12 @@ class Store(Protocol):
     def scan(self, collection: Collection) -> Iterator[Stored]:
         """Every document, by key. For the small collections."""
 
+    def schedules_in(self, scopes: Sequence[str]) -> list[Stored]:
+        """Those with any of 1 to 30 scopes, at a cost of one read each, or one if there is none."""
+
+    def last_arrival(self, scope: str, *, by: Literal["order", "written_at"]) -> Stored | None:
+        """The one in a scope that is highest in this field, at a cost of one read."""
+
     def open_scopes(self) -> list[str]:
         """The distinct scopes of jobs, sorted, at a cost of one read each, plus one."""
 
@@ -124,7 +132,7 @@ class Store(Protocol):
 
 # The bus
 
-Topic = Literal["submit", "ticks", "events"]
+Topic = Literal["submit", "ticks", "events", "uploads"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,6 +23,7 @@ from runbell.emulator import Fault, Outcome
 from runbell.emulator.world.endings import PREEMPTED_TEXT
 from runbell.handlers.tick import poll
 from runbell.local import common
+from runbell.local.bucket_folder import notification
 from runbell.local.http import serving
 from runbell.local.processes import listen
 from runbell.local.stepped import Stepped
@@ -66,6 +67,7 @@ class LocalRunbell:
         self.client = Client(self.url)
         self._events: list[dict[str, Any]] = []
         self._subscribers: list[Callable[[dict[str, Any]], bool]] = []
+        self._generation = 0
         self._world.bus.subscribe("record", "events")
 
     @property
@@ -116,6 +118,14 @@ class LocalRunbell:
         self._world.bus.publish(
             "submit", [ports.Message(request.encode() if isinstance(request, str) else request)]
         )
+        self._deliver()
+
+    def upload(self, uri: str, data: str | bytes = b"") -> None:
+        """Puts an object at a gs:// address, and tells the schedules that watch it."""
+        self._world.emulator.write(uri, data.encode() if isinstance(data, str) else data)
+        # Each is newer than the last, even while the clock stands still.
+        self._generation = max(self._generation + 1, round(self._world.clock.now * 1e6))
+        self._world.bus.publish("uploads", [notification(uri, self._generation)])
         self._deliver()
 
     def subscribe(self, callback: Callable[[Message], object], *, twice: bool = False) -> None:

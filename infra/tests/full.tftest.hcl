@@ -5,6 +5,14 @@ mock_provider "google" {
     defaults = { number = "123456789012" }
   }
 
+  mock_data "google_storage_bucket" {
+    defaults = { project_number = 210987654321 }
+  }
+
+  mock_data "google_storage_project_service_account" {
+    defaults = { email_address = "service-210987654321@gs-project-accounts.iam.gserviceaccount.com" }
+  }
+
   mock_data "google_logging_sink" {
     defaults = { destination = "logging.googleapis.com/projects/acme-ml/locations/eu/buckets/_Default" }
   }
@@ -32,6 +40,7 @@ variables {
   other_projects   = ["acme-lab"]
   staging_bucket   = "acme-staging,us-east4=acme-staging-east,us-west1=acme-models"
   output_buckets   = ["acme-models"]
+  upload_buckets   = ["acme-data", "acme-labels"]
   operator_emails  = ["ops@example.com"]
   submarine_url    = "http://submarine.example:8080"
   vpc_connector    = "projects/acme-ml/locations/europe-west4/connectors/private"
@@ -54,8 +63,8 @@ run "everything_is_set" {
   }
 
   assert {
-    condition     = [for it in local.kept : it.function] == ["notify", "notify", "submit"]
-    error_message = "Events go to notify, and requests to submit."
+    condition     = [for it in local.kept : it.function] == ["notify", "notify", "submit", "poll"]
+    error_message = "Events go to notify, requests to submit, and uploads to poll."
   }
 
   assert {

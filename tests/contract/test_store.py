@@ -288,3 +288,18 @@ def test_open_jobs_are_found_by_their_keys_and_by_when_they_were_written(store):
     assert [row.key for row in store.some_open_jobs("here", after="a", limit=2)] == ["b", "c"]
     assert [row.key for row in store.some_open_jobs("here", after="", limit=1)] == ["a"]
     assert sorted(row.key for row in store.open_jobs_written("here", since=102.5)) == ["c", "d"]
+
+
+def test_schedules_are_found_by_the_scope_that_they_have_now(store):
+    for key, scope in (("a", "x"), ("b", "y"), ("c", "z"), ("d", "x")):
+        version = store.create_if_absent("schedules", key, Row("{}", 2, scope=scope))
+    store.replace_if_unchanged("schedules", "d", Row("{}", 2), version)
+    store.put("jobs", "e", Row("{}", 1, scope="x"))
+    assert sorted(keys(store.schedules_in(["x", "y", "none"]))) == ["a", "b"]
+
+
+def test_the_last_arrival_is_the_highest_of_its_scope_in_either_field(store):
+    for key, scope, order, time in (("a", "x", "2", 9.0), ("b", "x", "1", 10.0), ("c", "y", "3", 11.0)):
+        store.put("arrivals", key, Row("{}", 1, scope=scope, order=order, written_at=time))
+    assert [store.last_arrival("x", by=by).key for by in ("order", "written_at")] == ["a", "b"]
+    assert store.last_arrival("z", by="order") is None

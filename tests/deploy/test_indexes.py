@@ -29,6 +29,8 @@ CALLS = {
     "blob": lambda store: store.blob("jobs", "a"),
     "replace_if_unchanged": lambda s: s.replace_if_unchanged("jobs", "a", ROW, s.get("jobs", "a").version),
     "scan": lambda store: [list(store.scan(name)) for name in COLLECTIONS],
+    "schedules_in": lambda store: store.schedules_in(["a", "b"]),
+    "last_arrival": lambda store: [store.last_arrival("s", by=by) for by in ("order", "written_at")],
     "open_scopes": lambda store: store.open_scopes(),
     "open_jobs": lambda store: store.open_jobs(ROW.scope),
     "get_many": lambda store: store.get_many("jobs", ["a", "b"]),

@@ -10,6 +10,7 @@ from typing import get_args
 import pytest
 
 from runbell.core.alerts.routing import SHORT_NAMES
+from runbell.core.arrivals import REMEMBERED
 from runbell.core.staging import staging_bucket
 from runbell.emulator.services import logs
 from runbell.emulator.world import enums
@@ -118,6 +119,25 @@ def test_an_alert_is_remembered_for_as_long_as_it_can_come_again(module):
     assert sum(seconds(it["message_retention_duration"]) for it in (alerts, dead)) < delivery.REMEMBERED
     assert alerts["dead_letter_policy"][0]["max_delivery_attempts"] > delivery.MAX_UNEXPLAINED_TRIES
     assert seconds(alerts["retry_policy"][0]["maximum_backoff"]) < delivery.TROUBLE_LASTS
+
+
+def test_each_upload_bucket_may_publish_its_new_objects_and_none_is_dropped(module):
+    subscriptions = module.named("google_pubsub_subscription")
+    uploads, dead = subscriptions["bell-uploads"], subscriptions["bell-dead-letter"]
+    told = {
+        it["bucket"]: (it["topic"], it["event_types"]) for it in module.all("google_storage_notification")
+    }
+    assert told == dict.fromkeys(("acme-data", "acme-labels"), (uploads["topic"], ["OBJECT_FINALIZE"]))
+    (grant,) = module.all("google_pubsub_topic_iam_binding")
+    assert (grant["topic"], grant["role"]) == ("bell-uploads", "roles/pubsub.publisher")
+    assert grant["members"] == [
+        "serviceAccount:service-210987654321@gs-project-accounts.iam.gserviceaccount.com"
+    ]
+    assert uploads["dead_letter_policy"][0]["dead_letter_topic"] == dead["topic"]
+    assert "bell-uploads" in {
+        it["subscription"] for it in module.all("google_pubsub_subscription_iam_member")
+    }
+    assert sum(seconds(it["message_retention_duration"]) for it in (uploads, dead)) < REMEMBERED
 
 
 def test_ticks_come_each_minute_and_old_ones_are_dropped(module):

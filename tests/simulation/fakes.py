@@ -259,6 +259,7 @@ class FakeBus:
         for message in messages:
             self.count += 1
             content = {"data": base64.b64encode(message.data).decode(), "messageId": str(self.count)}
+            content["attributes"] = message.attributes
             envelope = {"message": content | {"publishTime": rfc3339(self.world.now)}}
             if topic == "events":
                 self.events.append(message)

@@ -40,6 +40,7 @@ class Promises:
         self._read_records()
         self._read_events()
         self._read_schedule()
+        self.world.uploads.check()
         self._check_queues()
         world = self.world
         remotes = defaultdict(list)
@@ -114,7 +115,7 @@ class Promises:
         if stored := self.world.store.get("schedules", "often"):
             self.schedule = codec.decode(Schedule, stored)
             self.slots |= {self.schedule.pending} - {None}
-            runs = [job for job in self.jobs.values() if job.schedule and not job.terminal]
+            runs = [job for job in self.jobs.values() if job.schedule == "often" and not job.terminal]
             assert len(runs) <= 1 or self.world.overlap == "allow", "two runs of the schedule overlap"
 
     def _read_events(self):
@@ -140,6 +141,7 @@ class Promises:
         ]
         busy = ["often"] if self.schedule and (self.schedule.pending or self.schedule.outbox) else []
         busy += self._digests_waiting()
+        busy += [] if but_in else world.uploads.unsettled()
         busy += [
             f"a leak in {name}"
             for name, queue in self.queues.items()
@@ -188,6 +190,7 @@ class Promises:
         self._check_spending()
         check_follow_ups(world, self.jobs)
         self._check_schedule()
+        world.uploads.check_the_end()
         self._check_watches()
         self._check_alerts()
 
@@ -202,7 +205,7 @@ class Promises:
             assert {self.schedule.timetable.job_id(slot) for slot in self.slots} <= self.jobs.keys(), (
                 "a slot was lost"
             )
-            told = [event for event in self.events.values() if event["type"].startswith("runbell.schedule.")]
+            told = [event for event in self.events.values() if event["id"].startswith("often-") and not event["job"]]
             assert len(told) == self.schedule.sequence, "the schedule lost an event"
 
     def _check_watches(self):

@@ -65,6 +65,13 @@ def no_care_for_gaps(world, patch):
     patch.setattr(idleness, "MAX_GAP", 600)
 
 
+def no_memory_of_uploads(world, patch):
+    real = world.store.create_if_absent
+    world.store.create_if_absent = lambda where, key, row: (
+        world.store.put(where, key, row) if where == "arrivals" else real(where, key, row)
+    )
+
+
 def no_verdict(world, patch):
     patch.setattr(pulse, "stoppages", lambda *_: [])
 
@@ -78,6 +85,7 @@ def no_verdict(world, patch):
         (no_outbox, "lost an event"),
         (no_search_for_the_version, "2 versions"),
         (no_care_for_gaps, "cancelled though nobody asked"),
+        (no_memory_of_uploads, "an upload started two runs"),
         (no_verdict, "heartbeat is green"),
     ],
 )

@@ -35,6 +35,7 @@ from tests.simulation.fakes import (
 )
 from tests.simulation.promises import Promises
 from tests.simulation.registry import REGISTER, FakeModels
+from tests.simulation.uploads import Uploads
 from tests.support.records import RULES
 
 CHANNELS = {
@@ -62,6 +63,7 @@ class World:
         self.subscribers = {
             "submit": [("submit", None)],
             "ticks": [("poll", None)],
+            "uploads": [("poll", None)],
             "events": [("notify", name) for name in CHANNELS],
         }
         self.db = Database(":memory:")
@@ -80,6 +82,7 @@ class World:
             self._ask_about_idleness()
         self.overlap = chance.choice([None, "skip", "allow"])
         self.may_watch, self.watching_since = chance.random() < 0.5, None
+        self.may_upload, self.uploads = chance.random() < 0.4, Uploads(self)
         self.trace, self.faults, self.mishaps, self._depth = [], 0, 0, 0
         self.beat_at = None
         self.promises = Promises(self)
@@ -199,6 +202,7 @@ class World:
         return usual | {
             self._schedule: bool(self.overlap),
             self._queue: 3 * self.may_queue,
+            self.uploads.upload: 4 * self.may_upload,
             self._watch: self.may_watch,
             self._elsewhere: self.may_watch,
         }
@@ -323,6 +327,7 @@ class World:
         self.stormy = False
         with suppress(UserError):
             schedules.set_paused(self.services(), "often", True)
+        self.uploads.resume()
         for queue in queues.show_all(self.services()):
             self._save_queue(queue["name"], 1)
             queues.set_paused(self.services(), queue["name"], False)

@@ -64,7 +64,7 @@ class Submission:
 
 def is_schedule(document: formats.Document) -> bool:
     value = document.to_value()
-    return isinstance(value, dict) and ("cron" in value or "request" in value)
+    return isinstance(value, dict) and any(key in value for key in ("cron", "on_upload", "request"))
 
 
 def is_queue(document: formats.Document) -> bool:

@@ -183,9 +183,21 @@ class Skip(TypedDict):
     message: str
 
 
+class OnUpload(TypedDict):
+    prefix: str
+    suffix: str
+    quiet: float
+
+
 class Schedule(TypedDict):
     name: str
     cron: str
+    """Empty if only uploads start it."""
+    on_upload: OnUpload | None
+    waiting_for: str | None
+    """With `on_upload`, what must happen before the next run, in words."""
+    new_object: str | None
+    """The newest upload that is still owed a run."""
     timezone: str
     overlap: str
     catch_up: float

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
+from runbell.core.arrivals import Arrivals, OnUpload
 from runbell.core.duration import format_duration
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import job_id
@@ -29,7 +30,8 @@ class Timetable(Model):
     """What the user wrote, but for the request, which is stored apart."""
 
     name: str
-    cron: str
+    cron: str | None = None
+    on_upload: Added[OnUpload | None] = None
     timezone: str = "UTC"
     overlap: Literal["skip", "allow"] = "skip"
     catch_up: Seconds = 3600.0
@@ -58,6 +60,8 @@ class Timetable(Model):
         return min(first if self.local(first).date() == given else start, now)
 
     def slots_after(self, instant: Instant) -> Iterator[Instant]:
+        if self.cron is None:
+            return iter(())
         # In the hour that a clock change repeats, the next local time can lie in the past.
         slots = (slot.timestamp() for slot in CronSim(self.cron, self.local(instant)))
         return (slot for slot in slots if slot > instant)
@@ -101,6 +105,13 @@ class Schedule(Record):
     """When a tick found this record ahead of its own clock. The next tick settles which was wrong."""
     ran_early: Added[tuple[Instant, ...]] = ()
     """Slots that ran under a clock that was ahead, and must not run again when their time comes."""
+    arrivals: Added[Arrivals | None] = None
+
+    @property
+    def pending_id(self) -> str | None:
+        if self.pending is None:
+            return None
+        return (self.arrivals and self.arrivals.run_id) or self.timetable.job_id(self.pending)
 
     def is_ahead_of(self, now: Instant) -> bool:
         """Whether it holds something that cannot have happened yet."""
@@ -195,8 +206,8 @@ def ticked(old: Schedule, now: Instant) -> Schedule:
 
 def started(old: Schedule, run: SlotJob, now: Instant) -> Schedule:
     new = old.model_copy()
-    if old.pending is not None and run.job_id == old.timetable.job_id(old.pending):
-        new.pending = None
+    if run.job_id == old.pending_id:
+        _clear_pending(new)
     if run.job_id not in old.unfinished:
         new.unfinished = (*old.unfinished, run.job_id)[-MAX_UNFINISHED:]
     if old.last_run is None or run.slot >= old.last_run.slot or old.last_run.slot > now + GRACE:
@@ -204,11 +215,12 @@ def started(old: Schedule, run: SlotJob, now: Instant) -> Schedule:
     return new
 
 
-def refused(old: Schedule, slot: Instant, reason: str, now: Instant) -> Schedule:
-    if old.pending != slot:
+def refused(old: Schedule, run: SlotJob, reason: str, now: Instant) -> Schedule:
+    if old.pending_id != run.job_id:
         return old
-    new = old.model_copy(update={"pending": None})
-    _skip(new, f"Skipped {_shown(old.timetable, slot)}, because its request was refused: {reason}", now)
+    new = old.model_copy()
+    _clear_pending(new)
+    _skip(new, f"Skipped {_shown(old.timetable, run.slot)}, because its request was refused: {reason}", now)
     return new
 
 
@@ -238,6 +250,11 @@ def _state_of_run(step: Job) -> str:
     if left_a_result(step) and step.chain.more:
         return "running" if _under_way(step) else "cancelled" if step.chain.cancelled else "failed"
     return step.state
+
+
+def _clear_pending(schedule: Schedule) -> None:
+    schedule.pending = None
+    schedule.arrivals = schedule.arrivals and schedule.arrivals.model_copy(update={"run_id": None})
 
 
 def _skip(schedule: Schedule, message: str, now: Instant) -> None:

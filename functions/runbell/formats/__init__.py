@@ -6,6 +6,7 @@ from runbell.formats.document.reading import Document, from_value, load, load_st
 from runbell.formats.document.variables import unused_variables
 from runbell.formats.request.changes import change_request, patch_between, shown_request
 from runbell.formats.request.envelope import complete, fingerprint, given_id, given_name, resolve_id, with_id
+from runbell.formats.request.on_upload import refuse_own_output, with_object
 from runbell.formats.request.placement import placement_of
 from runbell.formats.request.policy import read_policy_change
 from runbell.formats.request.queue import read_queue
@@ -35,10 +36,12 @@ __all__ = [
     "read_request",
     "read_schedule",
     "read_watch",
+    "refuse_own_output",
     "resolve_id",
     "shown_request",
     "substitute",
     "tensorboard_of",
     "unused_variables",
     "with_id",
+    "with_object",
 ]

@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 
 from runbell.core.model import Seconds
 from runbell.local import common
+from runbell.local.bucket_folder import BucketFolder
 from runbell.local.google import GoogleEmulators
 from runbell.local.processes import Child, free_port
 from runbell.ports import Message, Topic
@@ -66,6 +67,9 @@ class Cluster:
                 loops = common.Loops()
                 stack.callback(loops.stop)
                 loops.every(self._tick, "tick", lambda: self.publish("ticks", {}))
+                loops.every(
+                    self._tick, "buckets", BucketFolder(self.emulator.data_dir, self._announce).announce
+                )
             self._stack = stack.pop_all()
         return self
 
@@ -93,6 +97,10 @@ class Cluster:
     def restart(self, target: str) -> None:
         self._functions[target].start()
         self._functions[target].wait_until_listening()
+
+    def _announce(self, notifications: Sequence[Message]) -> None:
+        for message in notifications:
+            self.publish("uploads", message.data, message.attributes)
 
     def _environment(self) -> dict[str, str]:
         defaults = {

@@ -31,7 +31,12 @@ class Subscription(NamedTuple):
 def subscriptions(channels: Iterable[str]) -> list[Subscription]:
     """Each channel has its own, so that a dead one delays no other."""
     alerts = [Subscription(f"notify-{name}", "events", "notify", name) for name in channels]
-    return [Subscription("submit", "submit", "submit"), Subscription("poll", "ticks", "poll"), *alerts]
+    return [
+        Subscription("submit", "submit", "submit"),
+        Subscription("poll", "ticks", "poll"),
+        Subscription("uploads", "uploads", "poll"),
+        *alerts,
+    ]
 
 
 @contextmanager

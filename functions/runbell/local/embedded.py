@@ -14,6 +14,7 @@ from runbell.core.model import Seconds
 from runbell.emulator import Emulator
 from runbell.handlers.tick import poll
 from runbell.local import common
+from runbell.local.bucket_folder import BucketFolder
 from runbell.local.http import serving
 from runbell.local.processes import HOST, listen
 from runbell.settings import Settings, load_settings
@@ -96,6 +97,9 @@ class Embedded:
             loops.every(0, subscription.name, partial(self._deliver, subscription))
         # A region that hangs holds up its own tick, and the later ones pass it by.
         loops.every(self._tick, "tick", lambda: poll.tick(self.services), overlap=True)
+        if self.emulator:
+            buckets = BucketFolder(self._folder, partial(self.bus.publish, "uploads"))
+            loops.every(self._tick, "buckets", buckets.announce)
         loops.every(_PURGE_EVERY, "purge", self._purge)
 
     def _deliver(self, subscription: common.Subscription) -> None:

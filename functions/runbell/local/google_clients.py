@@ -18,7 +18,7 @@ from google.pubsub_v1.services.subscriber.transports import SubscriberGrpcTransp
 from runbell.adapters.google.connection import emulator_channel
 from runbell.ports import Message
 
-TOPICS = ("submit", "ticks", "events", "dead-letter")
+TOPICS = ("submit", "ticks", "events", "uploads", "dead-letter")
 _ONCE: dict[str, Any] = {"retry": None, "timeout": 60}
 
 

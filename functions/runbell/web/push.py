@@ -17,6 +17,7 @@ from runbell.core.errors import Conflict, InvalidInput
 from runbell.core.ids import digest
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.services import Services, report
+from runbell.web import notifications
 from runbell.web.http import answers_problems, read_body, refuse_other_sites, reply
 from runbell.web.identity import caller, pusher
 
@@ -34,6 +35,7 @@ class Pushed(NamedTuple):
     """None if it was not base64."""
     id: str
     published: datetime | None
+    attributes: dict[str, str]
 
 
 @answers_problems
@@ -122,11 +124,22 @@ def _submit_pushed(services: Services, pushed: Pushed, by: str | None = None) ->
 
 def _poll_pushed(services: Services, pushed: Pushed) -> dict[str, int]:
     try:
+        if notifications.is_notification(pushed.attributes):
+            return _note_upload(services, pushed)
         return _poll(services, b"?" if pushed.data is None else pushed.data)
     except InvalidInput as error:
         # Acknowledge it, since a bad tick stays bad when it is sent again.
         report("tick.ignored", message_id=pushed.id, reason=str(error))
         return {}
+
+
+def _note_upload(services: Services, pushed: Pushed) -> dict[str, int]:
+    from runbell.handlers.schedules import arrivals
+
+    now, created = services.clock(), _time(pushed.attributes.get("eventTime")) or pushed.published
+    if arrival := notifications.arrival_in(pushed.attributes, created.timestamp() if created else now, now):
+        arrivals.record(services, arrival)
+    return {}
 
 
 def _poll(services: Services, data: bytes) -> dict[str, int]:
@@ -189,9 +202,12 @@ def _unwrap(content: Any) -> Pushed | None:
     except (binascii.Error, ValueError, AttributeError):
         data = None
     message_id = message.get("messageId") or message.get("message_id") or digest(str(text))
-    return Pushed(
-        data, str(message_id)[:100], _time(message.get("publishTime") or message.get("publish_time"))
+    published, given = (
+        _time(message.get("publishTime") or message.get("publish_time")),
+        message.get("attributes"),
     )
+    attributes = {key: str(value) for key, value in given.items()} if isinstance(given, dict) else {}
+    return Pushed(data, str(message_id)[:100], published, attributes)
 
 
 def _time(text: Any) -> datetime | None:

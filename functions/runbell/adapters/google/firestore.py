@@ -1,8 +1,8 @@
 """The store on Firestore.
 
 It uses the generated client and reads raw protobufs: a tick can read every open job, and building a
-DocumentSnapshot for each would be most of its cost. `tagged_jobs` and `open_jobs_written` each need a
-composite index.
+DocumentSnapshot for each would be most of its cost. `tagged_jobs`, `open_jobs_written` and
+`last_arrival` need composite indexes.
 
 A document holds 1 MiB, so a large blob lies in parts in `attachments`. One commit writes a document and its
 parts, and each later write renews their expiry with its own, so a crash cannot part the two.
@@ -10,7 +10,7 @@ parts, and each later write renews their expiry with its own, so a crash cannot 
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, unquote
 
 from google.api_core import exceptions
@@ -114,6 +114,15 @@ class FirestoreStore:
     def scan(self, collection: Collection) -> Iterator[Stored]:
         # Escaped ids sort differently from their keys.
         return iter(sorted(self._pages(collection, {}), key=lambda stored: stored.key))
+
+    def schedules_in(self, scopes: Sequence[str]) -> list[Stored]:
+        among = {"array_value": {"values": [{"string_value": scope} for scope in scopes]}}
+        where = {"field_filter": {"field": {"field_path": "scope"}, "op": "IN", "value": among}}
+        return [_stored(document) for document in self._query("schedules", _READ, where=where)]
+
+    def last_arrival(self, scope: str, *, by: Literal["order", "written_at"]) -> Stored | None:
+        where, order = _where("scope", "EQUAL", scope), [_by(by, "DESCENDING")]
+        return next(map(_stored, self._query("arrivals", _READ, where=where, order_by=order, limit=1)), None)
 
     def open_scopes(self) -> list[str]:
         scopes: list[str] = []

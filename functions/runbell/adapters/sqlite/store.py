@@ -3,7 +3,7 @@
 import json
 import secrets
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from runbell.adapters.sqlite.database import Database
 from runbell.core.model import Instant
@@ -57,6 +57,15 @@ class SqliteStore:
 
     def scan(self, collection: Collection) -> Iterator[Stored]:
         return self._pages("collection = ?", collection)
+
+    def schedules_in(self, scopes: Sequence[str]) -> list[Stored]:
+        among = "WHERE collection = 'schedules' AND scope IN (SELECT value FROM json_each(?))"
+        return self._select(among, json.dumps(list(scopes)))
+
+    def last_arrival(self, scope: str, *, by: Literal["order", "written_at"]) -> Stored | None:
+        column = "position" if by == "order" else by
+        highest = f"WHERE collection = 'arrivals' AND scope = ? ORDER BY {column} DESC LIMIT 1"
+        return next(iter(self._select(highest, scope)), None)
 
     def open_scopes(self) -> list[str]:
         rows = self._db.read(

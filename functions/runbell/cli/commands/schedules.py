@@ -1,4 +1,4 @@
-"""`runbell schedule`: jobs that start on a calendar."""
+"""`runbell schedule`: jobs that start on a calendar, or when data arrives."""
 
 from collections.abc import Mapping
 from datetime import datetime
@@ -117,12 +117,16 @@ def _show(client: "Client", schedule: Schedule, as_json: bool) -> None:
 def _fields(schedule: Schedule) -> dict[str, object]:
     run, skip = schedule.get("last_run"), schedule.get("last_skip")
     catch_up, expected = schedule.get("catch_up"), schedule.get("expect_success_every")
-    success = elapsed(schedule.get("last_success_at"))
+    success, watched = elapsed(schedule.get("last_success_at")), schedule.get("on_upload")
     return {
-        "Cron": schedule.get("cron"),
+        "Cron": schedule.get("cron") or None,
+        "On upload": watched and f"{watched['prefix']}*{watched['suffix']}",
+        "Quiet": format_duration(watched["quiet"]) if watched and not schedule.get("cron") else None,
+        "Waiting for": schedule.get("waiting_for"),
+        "New object": schedule.get("new_object"),
         "Time zone": schedule.get("timezone"),
         "Overlap": schedule.get("overlap"),
-        "Catch-up": None if catch_up is None else format_duration(catch_up),
+        "Catch-up": None if catch_up is None or not schedule.get("cron") else format_duration(catch_up),
         "Expects": expected and f"a success every {format_duration(expected)}",
         "Last run": run and f"{run['job_id']} {run.get('state') or ''}".strip(),
         "Last success": success and f"{success} ago",
@@ -133,7 +137,10 @@ def _fields(schedule: Schedule) -> dict[str, object]:
 def _row(schedule: Schedule) -> tuple[object, ...]:
     upcoming = next(iter(schedule.get("next_runs") or ()), "")
     last = (schedule.get("last_run") or {}).get("state")
-    return schedule["name"], _state(schedule), schedule.get("cron"), _slot(upcoming), last
+    waiting = schedule.get("waiting_for")
+    if waiting and not (upcoming and schedule.get("new_object")):
+        upcoming = f"waits for {waiting}"
+    return schedule["name"], _state(schedule), schedule.get("cron") or None, _slot(upcoming), last
 
 
 def _state(schedule: Schedule) -> str:

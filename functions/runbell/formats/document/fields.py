@@ -17,6 +17,7 @@ from runbell.formats.document.nodes import (
     Items,
     Node,
     Scalar,
+    as_meant,
     camel,
     is_null,
     is_showable,
@@ -157,13 +158,13 @@ class Field:
             return None
         if self.is_null:
             self.warn("is an unquoted null, and is passed on as that text. Quote it if that is meant")
-        return self.node.text
+        return as_meant(self.node.text)
 
     def text(self) -> str | None:
         text = self.verbatim()
-        if text is None or "${" not in text:
+        if not isinstance(self.node, Scalar) or "${" not in self.node.text:
             return text
-        names = list(dict.fromkeys(VARIABLE.findall(text)))[:MAX_PROBLEMS]
+        names = list(dict.fromkeys(VARIABLE.findall(self.node.text)))[:MAX_PROBLEMS]
         for name in names:
             self.refuse(f"${{{name[:64]}}} has no value. Give it one with --var {name[:64]}=VALUE")
         if not names:
@@ -225,7 +226,7 @@ class Field:
         if not node.is_literal:
             if node.unquoted and re.fullmatch(r"(?i)[-+]?\.?(nan|inf|infinity)", node.text):
                 self.warn("is passed on as text, since JSON has no such number. Quote it if that is meant")
-            return node.text
+            return as_meant(node.text)
         if self.is_null or node.text in BOOLEANS:
             return BOOLEANS.get(node.text)
         if not re.fullmatch(r"[-+]?[0-9]{1,20}", node.text):

@@ -15,6 +15,8 @@ BOOLEANS = {"true": True, "True": True, "TRUE": True, "false": False, "False": F
 NULLS = ("", "~", "null", "Null", "NULL")
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
+_GAP = "\ufdd0"
+"""A noncharacter. After a dollar sign, it keeps a stranger's text from being taken for a variable."""
 _NOT_TEXT = re.compile("[\x00\ud800-\udfff]")
 _WORD = re.compile(r"[\w .:-]{1,64}")
 _TOKEN_LIKE = re.compile(r"(?=[A-Za-z]*[0-9])[A-Za-z0-9]{12}|[A-Za-z]{32}|^(sk|hf|gh[a-z]|xox[a-z])[-_]")
@@ -92,6 +94,16 @@ class Malformed(Exception):
 class TooBig(Malformed):
     def __init__(self) -> None:
         super().__init__(0, "is over 1 MiB, with any aliases expanded. Keep large data in Cloud Storage")
+
+
+def literally(text: str) -> str:
+    """A value that no later substitution changes, however often its request is stored and read."""
+    return re.sub(rf"\$(?=[{{{_GAP}]|\Z)", f"${_GAP}", text)
+
+
+def as_meant(text: str) -> str:
+    """Undoes `literally`."""
+    return text.replace(f"${_GAP}", "$")
 
 
 def is_null(node: Node) -> bool:

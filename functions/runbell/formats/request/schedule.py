@@ -17,10 +17,11 @@ from runbell.formats.document.nodes import Entries, quoted
 from runbell.formats.document.reading import Document
 from runbell.formats.names import read_own_name
 from runbell.formats.request.envelope import with_id
+from runbell.formats.request.on_upload import read_on_upload, read_watching_request
 from runbell.formats.request.reading import read_request
 
 MAX_CATCH_UP = 31 * 86400
-_KEYS = ("name", "cron", "timezone", "overlap", "catch_up", "expect_success_every", "request")
+_KEYS = ("name", "cron", "on_upload", "timezone", "overlap", "catch_up", "expect_success_every", "request")
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,13 @@ def read_schedule(doc: Document, context: Context, name: str | None = None) -> C
     given = root.members(_KEYS)
     name = read_own_name(root, given.get("name"), name)
     if isinstance(root.node, Entries):
-        for key, example in (("cron", '"0 2 * * *"'), ("request", "{job: ...}")):
-            if key not in given:
-                root.refuse(f"has no {key}. Add {key}: {example}")
-    values = {key: _value(key, field) for key, field in given.items() if key not in ("name", "request")}
+        if not given.keys() & {"cron", "on_upload"}:
+            root.refuse('has no cron. Add cron: "0 2 * * *", or on_upload: {prefix: gs://BUCKET/FOLDER/}')
+        if "request" not in given:
+            root.refuse("has no request. Add request: {job: ...}")
+    apart = ("name", "on_upload", "request")
+    values = {key: _value(key, field) for key, field in given.items() if key not in apart}
+    watched = read_on_upload(given["on_upload"], has_cron="cron" in given) if "on_upload" in given else None
     request = None
     if "request" in given:
         part = doc.child("request")
@@ -54,14 +58,21 @@ def read_schedule(doc: Document, context: Context, name: str | None = None) -> C
             given["request"].entries()["id"].refuse(
                 "is made from the schedule's name and the slot. Remove it"
             )
+        context = replace(context, default_name=name)
         try:
-            request = read_request(with_id(part, name or "schedule"), replace(context, default_name=name))
+            if watched:
+                run = with_id(part, f"{name or 'schedule'}-{context.time:%Y%m%d-%H%M}")
+                request = read_watching_request(run, watched, context, given["on_upload"])
+            elif "on_upload" not in given:
+                request = read_request(with_id(part, name or "schedule"), context)
         except InvalidInput as error:
             raise InvalidInput(*root.report.sorted_problems(), *error.problems) from None
     if root.report.problems or request is None or name is None:
         raise InvalidInput(*root.report.sorted_problems())
-    timetable = Timetable(name=name, notify=request.policy.notify, **values)
-    return CheckedSchedule(timetable, doc.child("request").to_json(), request, request.warnings)
+    timetable = Timetable(name=name, notify=request.policy.notify, on_upload=watched, **values)
+    return CheckedSchedule(
+        timetable, doc.child("request").to_json(), request, [*root.report.warnings, *request.warnings]
+    )
 
 
 def _value(key: str, field: Field) -> Any:

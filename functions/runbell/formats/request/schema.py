@@ -148,9 +148,18 @@ _REQUEST: Keys = {
     "then": (_ref("RequestFile"), "The request to submit once this one has succeeded, with no id."),
     "params": (_PAIRS, "What sets the job apart from its siblings, shown beside it."),
 }
+_ON_UPLOAD: Keys = {
+    "prefix": (_TEXT, "What an object's address starts with, such as gs://acme-data/churn/."),
+    "suffix": (_TEXT, "What it ends with, such as _SUCCESS."),
+    "quiet": (_DURATION, "How long uploads must pause before a run starts. The default is 1m."),
+}
 _SCHEDULE: Keys = {
     "name": (_TEXT, "Saving another of this name replaces it."),
     "cron": (_TEXT, "Minute, hour, day, month and weekday, such as 0 2 * * *."),
+    "on_upload": (
+        _mapping(_ON_UPLOAD, "prefix"),
+        "Runs when objects arrive, or with cron only if some have.",
+    ),
     "timezone": (_TEXT, "The zone of cron, such as Europe/Berlin. The default is UTC."),
     "overlap": (_choice(("skip", "allow")), "What a slot does while a run is under way."),
     "catch_up": (_DURATION, "How late a missed slot may still run."),
@@ -200,7 +209,13 @@ def definitions() -> dict[str, Schema]:
             "then": _ref("JobForm"),
             "else": _mapping(_SCHEMA_KEY | _REQUEST),
         },
-        "ScheduleFile": _mapping(_SCHEMA_KEY | _SCHEDULE, "cron", "request"),
+        "ScheduleFile": _mapping(_SCHEMA_KEY | _SCHEDULE, "request")
+        | {
+            "anyOf": [
+                {"required": [key], "properties": {key: {"not": {"type": "null"}}}}
+                for key in ("cron", "on_upload", "onUpload")
+            ]
+        },
         "QueueFile": _mapping(_SCHEMA_KEY | _QUEUE),
         "WatchFile": _mapping(_SCHEMA_KEY | _WATCH),
         "JobChange": _mapping(change),

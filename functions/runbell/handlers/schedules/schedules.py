@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import islice
 
 from runbell import formats
-from runbell.core import replies
+from runbell.core import replies, upload_rules
 from runbell.core import schedule as rules
 from runbell.core.callers import SCHEDULE_PREFIX
 from runbell.core.errors import InvalidInput, NotFound, UserError
@@ -22,8 +23,9 @@ from runbell.handlers.jobs.chains import latest_step
 from runbell.handlers.jobs.refresh import look_and_advance
 from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.stored_request import format_for
+from runbell.handlers.schedules import arrivals
 from runbell.handlers.services import Services
-from runbell.ports import Stale, Unavailable
+from runbell.ports import Row, Stale, Unavailable
 
 
 def save(services: Services, name: str, document: formats.Document) -> tuple[replies.Schedule, bool]:
@@ -40,7 +42,7 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[rep
     table, request, request_digest = checked.timetable, checked.document.encode(), digest(checked.document)
     schedule = Schedule(
         # A release that cannot read the request would skip each slot.
-        format=max(checked.request.format, format_for(checked.document)),
+        format=max(checked.request.format, format_for(checked.document), 2 if table.on_upload else 1),
         timetable=table,
         nonce=services.new_token(),
         request_digest=request_digest,
@@ -48,12 +50,12 @@ def save(services: Services, name: str, document: formats.Document) -> tuple[rep
         expecting_since=now,
     )
     try:
-        services.store.create_if_absent("schedules", name, codec.encode(schedule, blob=request))
+        services.store.create_if_absent("schedules", name, _row(schedule, request))
         new = True
     except Stale:
-        schedule, new = (
-            _change(services, name, lambda old: rules.saved(old, schedule, now), request),
-            False,
+        given, new = schedule, False
+        schedule = _change(
+            services, name, lambda old: upload_rules.saved(_up_to_date(services, old), given, now), request
         )
     return view(services, schedule) | {"warnings": warnings}, new
 
@@ -83,22 +85,29 @@ def delete(services: Services, name: str) -> None:
 
 
 def trigger(services: Services, name: str, job_id: str | None, date: str | None = None) -> submit.Accepted:
-    """Runs it now, even if it is paused or another run is under way. With a `date`, as on that day."""
-    schedule, now = _load(services, name)[0], services.clock()
+    """Runs it now, even if it is paused or another run is under way. With a `date`, as on that day.
+
+    It gets the newest object that is known, and a run that uploads are owed stays owed.
+    """
+    schedule, now = _up_to_date(services, _load(services, name)[0]), services.clock()
     slot = now if date is None else schedule.timetable.slot_on(date, now)
-    return _start(services, schedule, slot, job_id or derived_id(name, services.new_token()[:8]))
+    run = SlotJob(slot=slot, job_id=job_id or derived_id(name, services.new_token()[:8]))
+    return _start(services, schedule, run, upload_rules.newest_object(schedule))
 
 
-def has_work(schedule: Schedule, now: Instant) -> bool:
+def _has_work(schedule: Schedule, now: Instant) -> bool:
     newly_late = schedule.is_late(now) and not schedule.overdue
     clock_in_doubt = schedule.found_ahead_at is not None or schedule.is_ahead_of(now)
     unfinished_work = schedule.pending is not None or bool(schedule.outbox)
-    return unfinished_work or newly_late or clock_in_doubt or schedule.slot_is_due(now)
+    due = schedule.slot_is_due(now) or upload_rules.is_ready(schedule, now)
+    return unfinished_work or newly_late or clock_in_doubt or due
 
 
 def advance_schedule(services: Services, schedule: Schedule) -> None:
     """One tick's work: write the pending slot, submit under the slot's id, then clear it."""
-    name = schedule.timetable.name
+    name, notice = schedule.timetable.name, arrivals.look(services, schedule)
+    if notice(schedule) == schedule and not _has_work(schedule, services.clock()):
+        return
     try:
         if schedule.pending is None:
             # A run that ended moments ago must not cause a skip, so each gets a fresh look.
@@ -107,10 +116,12 @@ def advance_schedule(services: Services, schedule: Schedule) -> None:
                 for i, entry in _runs(services, schedule.unfinished).items()
             }
             schedule = _change(
-                services, name, lambda old: rules.ticked(rules.with_news(old, news), services.clock())
+                services,
+                name,
+                lambda old: upload_rules.ticked(notice(rules.with_news(old, news)), services.clock()),
             )
-        if (slot := schedule.pending) is not None:
-            _run_slot(services, schedule, slot)
+        if schedule.pending is not None and schedule.pending_id:
+            _run_pending(services, schedule, SlotJob(slot=schedule.pending, job_id=schedule.pending_id))
         if sent := _load(services, name)[0].outbox:
             services.publish_events(sent)
             _change(services, name, lambda old: _without(old, sent))
@@ -119,13 +130,19 @@ def advance_schedule(services: Services, schedule: Schedule) -> None:
 
 
 def view(services: Services, schedule: Schedule) -> replies.Schedule:
-    runs = _runs(services, schedule.unfinished)
+    runs, schedule = _runs(services, schedule.unfinished), _up_to_date(services, schedule)
     schedule = rules.with_news(schedule, {job_id: entry and entry.job for job_id, entry in runs.items()})
     table, last, skip, now = schedule.timetable, schedule.last_run, schedule.last_skip, services.clock()
+    watched, waiting = table.on_upload, schedule.arrivals and schedule.arrivals.waiting
     slots = [] if schedule.paused else islice(table.slots_after(now), 5)
     return {
         "name": table.name,
-        "cron": table.cron,
+        "cron": table.cron or "",
+        "on_upload": {"prefix": watched.prefix, "suffix": watched.suffix, "quiet": watched.quiet}
+        if watched
+        else None,
+        "waiting_for": upload_rules.waiting_for(schedule, now),
+        "new_object": waiting.uri if waiting else None,
         "timezone": table.timezone,
         "overlap": table.overlap,
         "catch_up": table.catch_up,
@@ -141,25 +158,35 @@ def view(services: Services, schedule: Schedule) -> replies.Schedule:
     }
 
 
-def _run_slot(services: Services, schedule: Schedule, slot: Instant) -> None:
-    name, job_id = schedule.timetable.name, schedule.timetable.job_id(slot)
-    try:
-        _start(services, schedule, slot, job_id)
-    except UserError as error:
-        reason, entry = mask(str(error)), job_records.load(services, job_id)
-        if entry and entry.job.schedule == name:  # This slot's job exists, from an earlier request.
-            _note_start(services, name, SlotJob(slot=slot, job_id=job_id))
-        else:
-            _change(services, name, lambda old: rules.refused(old, slot, reason, services.clock()))
+def _up_to_date(services: Services, schedule: Schedule) -> Schedule:
+    return arrivals.look(services, schedule)(schedule)
 
 
-def _start(services: Services, schedule: Schedule, slot: Instant, job_id: str) -> submit.Accepted:
+def _run_pending(services: Services, schedule: Schedule, run: SlotJob) -> None:
     name = schedule.timetable.name
+    try:
+        _start(services, schedule, run, schedule.arrivals.taken if schedule.arrivals else None)
+    except UserError as error:
+        reason, entry = mask(str(error)), job_records.load(services, run.job_id)
+        if entry and entry.job.schedule == name:  # This slot's job exists, from an earlier request.
+            _note_start(services, name, run)
+        else:
+            _change(services, name, lambda old: rules.refused(old, run, reason, services.clock()))
+
+
+def _start(services: Services, schedule: Schedule, run: SlotJob, uri: str | None) -> submit.Accepted:
+    name, slot, job_id = schedule.timetable.name, run.slot, run.job_id
     request = services.store.blob("schedules", name)
     if request is None:
         raise _missing(name)
     document = formats.with_id(formats.load_stored(request.decode(), name), job_id)
     where = submit.context(services, job_id, schedule.timetable.local(slot), name)
+    watched = schedule.timetable.on_upload
+    # A save may have come since the schedule was read, so the object goes into whichever request is there.
+    if watched or uri:
+        document = formats.with_object(document, uri)
+    if watched:
+        formats.refuse_own_output(document, watched, where)
     accepted = submit.submit(services, document, where, by=SCHEDULE_PREFIX + name, schedule=name)
     _note_start(services, name, SlotJob(slot=slot, job_id=accepted.job.id))
     return accepted
@@ -185,12 +212,16 @@ def _change(
         if (new := change(old)) == old:
             return old
         try:
-            row = codec.encode(new, blob=request)
-            services.store.replace_if_unchanged("schedules", name, row, version)
+            services.store.replace_if_unchanged("schedules", name, _row(new, request), version)
         except Stale:
             continue
         return new
     raise Unavailable(f"Schedule {name} is being changed by too many others at once.")
+
+
+def _row(schedule: Schedule, request: bytes | None) -> Row:
+    watched = schedule.timetable.on_upload
+    return replace(codec.encode(schedule, blob=request), scope=watched.folder if watched else None)
 
 
 def _without(schedule: Schedule, sent: tuple[str, ...]) -> Schedule:

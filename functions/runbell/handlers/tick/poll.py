@@ -159,8 +159,7 @@ def _pass(
 def _run_schedule(services: Services, schedule: Schedule, problems: list[Problem]) -> Counter[str]:
     now = services.clock()
     try:
-        if schedules.has_work(schedule, now):
-            schedules.advance_schedule(services, schedule)
+        schedules.advance_schedule(services, schedule)
     except Unpublished as error:
         name = schedule.timetable.name
         report("outbox.kept", error, schedule=name)
