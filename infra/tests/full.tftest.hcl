@@ -134,7 +134,7 @@ run "everything_is_set" {
   }
 
   assert {
-    condition     = keys(google_pubsub_subscription_iam_member.dead_letter) == ["notify-curves", "notify-ml-team", "submit"]
+    condition     = keys(google_pubsub_subscription_iam_member.dead_letter) == ["notify-curves", "notify-ml-team", "submit", "uploads"]
     error_message = "Pub/Sub must be able to take a dead letter from each subscription that has them."
   }
 

@@ -3,7 +3,6 @@
 import json
 import random
 from collections import Counter
-from datetime import UTC, datetime
 
 import pytest
 
@@ -204,7 +203,10 @@ def test_uploads_during_a_run_are_owed_one_more(rig):
         tell(rig, name)
         rig.tick(2)
     shown = rig.http.get(URL).json
-    assert (shown["waiting_for"], shown["new_object"]) == (f"{shown['last_run']['job_id']} to end", DATA + "c")
+    assert (shown["waiting_for"], shown["new_object"]) == (
+        f"{shown['last_run']['job_id']} to end",
+        DATA + "c",
+    )
     rig.tick(30)
     assert (trained_on(rig), rig.events(".skipped")) == (["a", "c"], [])
 
@@ -364,7 +366,8 @@ def test_a_run_is_skipped_if_its_output_has_come_under_the_prefix(rig):
     ],
 )
 def test_a_bad_value_is_refused_with_its_line(rig, value, problem):
-    refused = rig.http.put(URL, data=f"name: churn\non_upload: {value}\nrequest: {json.dumps(READER)}\n", content_type="application/yaml")
+    file = f"name: churn\non_upload: {value}\nrequest: {json.dumps(READER)}\n"
+    refused = rig.http.put(URL, data=file, content_type="application/json")
     assert refused.status_code == 400 and f"schedule:2: {problem}" in refused.text
 
 

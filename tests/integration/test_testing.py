@@ -112,7 +112,9 @@ def test_a_spot_job_that_is_preempted_between_two_ticks_is_reported_so(local_run
 
 def test_an_upload_sets_a_schedule_off_with_the_last_object(local_runbell):
     request = {"job": {"image": "example/train"}, "params": {"data": "${RUNBELL_OBJECT}"}}
-    local_runbell.client.apply_schedule({"name": "churn", "on_upload": {"prefix": "gs://acme"}, "request": request})
+    local_runbell.client.apply_schedule(
+        {"name": "churn", "on_upload": {"prefix": "gs://acme"}, "request": request}
+    )
     for name in "ba":
         local_runbell.upload(f"gs://acme/{name}.csv", "1,2")
     local_runbell.advance("5m")

@@ -205,7 +205,11 @@ class Promises:
             assert {self.schedule.timetable.job_id(slot) for slot in self.slots} <= self.jobs.keys(), (
                 "a slot was lost"
             )
-            told = [event for event in self.events.values() if event["id"].startswith("often-") and not event["job"]]
+            told = [
+                event
+                for event in self.events.values()
+                if event["id"].startswith("often-") and not event["job"]
+            ]
             assert len(told) == self.schedule.sequence, "the schedule lost an event"
 
     def _check_watches(self):

@@ -22,7 +22,9 @@ class Uploads:
         self.world, self.sent, self.owed_round = world, [], -1
         self.file = {
             "on_upload": {"prefix": PREFIX, "quiet": world.chance.choice([0, 60, 300])},
-            "request": {"job": {"image": "example/train", "args": ["${RUNBELL_OBJECT}"], "env": {"API_KEY": SECRET}}},
+            "request": {
+                "job": {"image": "example/train", "args": ["${RUNBELL_OBJECT}"], "env": {"API_KEY": SECRET}}
+            },
         } | world.chance.choice([{}, {}, {"cron": "*/5 * * * *"}])
 
     @property
@@ -52,9 +54,9 @@ class Uploads:
             self.owed_round = self.state.round
             world.bus.publish("uploads", self.sent[-1:])
 
-    def resume(self):
+    def set_paused(self, paused):
         with suppress(UserError):
-            schedules.set_paused(self.world.services(), NAME, False)
+            schedules.set_paused(self.world.services(), NAME, paused)
 
     def check(self):
         assert sum(not job.terminal for job in self.runs) <= 1, "two runs for uploads overlap"

@@ -327,12 +327,13 @@ class World:
         self.stormy = False
         with suppress(UserError):
             schedules.set_paused(self.services(), "often", True)
-        self.uploads.resume()
+        self.uploads.set_paused(True)
         for queue in queues.show_all(self.services()):
             self._save_queue(queue["name"], 1)
             queues.set_paused(self.services(), queue["name"], False)
         self.now += 120  # Every job started elsewhere is now in the lists.
         self._black_out(self.chance.choice(["bus", "backend", None, None]))
+        self.uploads.set_paused(False)
         self.channels["bad"].down = True
         self.store.put("jobs", "bad", Row("{", 1, scope=f"custom/acme-ml/{HOME}"))
         self.backend.down = {AWAY}
