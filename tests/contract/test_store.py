@@ -299,7 +299,7 @@ def test_schedules_are_found_by_the_scope_that_they_have_now(store):
 
 
 def test_the_last_arrival_is_the_highest_of_its_scope_in_either_field(store):
-    for key, scope, order, time in (("a", "x", "2", 9.0), ("b", "x", "1", 10.0), ("c", "y", "3", 11.0)):
-        store.put("arrivals", key, Row("{}", 1, scope=scope, order=order, written_at=time))
+    for key, scope, order, heard in (("a", "x", "2", 9.0), ("b", "x", "1", 10.0), ("c", "y", "3", 11.0)):
+        store.put("arrivals", key, Row("{}", 1, scope=scope, order=order, written_at=heard))
     assert [store.last_arrival("x", by=by).key for by in ("order", "written_at")] == ["a", "b"]
     assert store.last_arrival("z", by="order") is None

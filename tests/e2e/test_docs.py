@@ -37,7 +37,7 @@ def test_the_pages_were_found():
 def test_each_request_schedule_and_queue_is_valid(page, text):
     document = formats.load(text.encode(), page)
     context = formats.Context(unique="1", time=datetime.now(UTC), packs_folders=True)
-    if "cron" in document.to_value():
+    if {"cron", "on_upload"} & set(document.to_value()):
         assert formats.read_schedule(document, context).request.variants
     elif is_queue(document):
         assert formats.read_queue(document, context).name
