@@ -34,7 +34,7 @@ lint: $(VENV)/.dev
 lint-infra:
 	$(PYTHON) scripts/lint_infra.py
 
-# See docs/deploying.md. These are read from the command line only, and not from the environment.
+# See docs/guides/deploying.md. These are read from the command line only, and not from the environment.
 PROJECT :=
 REGION :=
 TFVARS :=

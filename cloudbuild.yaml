@@ -1,4 +1,4 @@
-# Lints, tests, then deploys to the build's own project. See docs/deploying.md.
+# Lints, tests, then deploys to the build's own project. See docs/guides/deploying.md.
 substitutions:
   _DEPLOYMENT: runbell
   _REGION: "" # Empty keeps the region of the last deploy.

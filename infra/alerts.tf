@@ -89,7 +89,7 @@ resource "google_monitoring_alert_policy" "dead_letters" {
     mime_type = "text/markdown"
     content   = <<-TEXT
       They wait in the subscription `${google_pubsub_subscription.dead_letter.name}` for 14 days. Run `runbell doctor`
-      and mend the cause, then replay them as docs/operating.md in Runbell's repository describes.
+      and mend the cause, then replay them as docs/guides/operating.md in Runbell's repository describes.
     TEXT
   }
 }

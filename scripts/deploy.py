@@ -250,7 +250,9 @@ def main(argv: list[str]) -> None:
     except Stop as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
-        sys.exit("Interrupted. It is safe to run this again. If the state is locked, see docs/deploying.md.")
+        sys.exit(
+            "Interrupted. It is safe to run this again. If the state is locked, see docs/guides/deploying.md."
+        )
 
 
 if __name__ == "__main__":

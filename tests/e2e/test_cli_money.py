@@ -31,7 +31,9 @@ def offline(tmp_path):
 
 
 def test_the_how_to_pages_example_does_what_it_says(cli, tmp_path):
-    request, queue, commands, shown, own = re.findall(r"(?ms)^```\w+\n(.*?)^```", PAGES["docs/money.md"])[:5]
+    request, queue, commands, shown, own = re.findall(
+        r"(?ms)^```\w+\n(.*?)^```", PAGES["docs/guides/money.md"]
+    )[:5]
     (tmp_path / "train.yaml").write_text(request)
     (tmp_path / "search.yaml").write_text(queue)
     valid, _, submitted, status, budget = (cli(*shlex.split(c)[1:]).stdout for c in commands.splitlines())

@@ -13,7 +13,7 @@ from runbell.local.embedded import Embedded
 from tests.support.command import Command, read_until
 from tests.support.scripted_server import Reply, ScriptedServer, job
 
-PAGE = (Path(__file__).parents[2] / "docs/queues.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/queues.md").read_text()
 JOB = {"image": "train:1", "accelerator": "V100:2", "env": {"EMULATOR_SECONDS": "600"}}
 
 

@@ -8,7 +8,7 @@ from runbell.local.embedded import Embedded
 from tests.support.command import Command
 from tests.support.folders import write
 
-PAGE = (Path(__file__).parents[2] / "docs/from-a-folder.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/from-a-folder.md").read_text()
 
 
 @pytest.fixture(scope="module")

@@ -67,7 +67,7 @@ def test_the_readmes_first_job_runs(tmp_path):
 
 
 def test_the_test_in_the_testing_page_passes(tmp_path):
-    [text] = [text for page, text in blocks("python") if page == "docs/testing.md"]
+    [text] = [text for page, text in blocks("python") if page == "docs/guides/testing.md"]
     (tmp_path / "test_it.py").write_text(text)
     done = subprocess.run(
         [sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True, check=False
@@ -92,12 +92,16 @@ def test_the_state_diagram_is_the_lifecycles_own_table():
 
 def test_the_reference_is_complete(rig):
     assert [
-        name for name in Settings.model_fields if f"`RUNBELL_{name.upper()}`" not in PAGES["docs/settings.md"]
+        name
+        for name in Settings.model_fields
+        if f"`RUNBELL_{name.upper()}`" not in PAGES["docs/reference/settings.md"]
     ] == []
-    assert [cause for cause in FAILURE_CAUSES if f"`{cause}`" not in PAGES["docs/failures.md"]] == []
-    assert [field for field in rig.submit() if f"`{field}`" not in PAGES["docs/api.md"]] == []
+    assert [
+        cause for cause in FAILURE_CAUSES if f"`{cause}`" not in PAGES["docs/reference/failures.md"]
+    ] == []
+    assert [field for field in rig.submit() if f"`{field}`" not in PAGES["docs/reference/api.md"]] == []
     assert [
         name
         for name in typer.main.get_command(cli._app()).commands
-        if f"| `{name}" not in PAGES["docs/cli.md"]
+        if f"| `{name}" not in PAGES["docs/reference/cli.md"]
     ] == []

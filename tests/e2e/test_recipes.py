@@ -1,4 +1,4 @@
-"""The Runbell parts of docs/recipes.md, run as they are written."""
+"""The Runbell parts of docs/guides/recipes.md, run as they are written."""
 
 import os
 import subprocess
@@ -14,7 +14,7 @@ from tests.support.pages import blocks
 
 
 def recipe(language, mark):
-    [text] = [text for page, text in blocks(language) if page == "docs/recipes.md" and mark in text]
+    [text] = [text for page, text in blocks(language) if page == "docs/guides/recipes.md" and mark in text]
     return text
 
 

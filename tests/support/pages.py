@@ -6,7 +6,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text()
-    for glob in ("*.md", "docs/*.md", "examples/*.md")
+    for glob in ("*.md", "docs/**/*.md", "examples/*.md")
     for path in sorted(ROOT.glob(glob))
 }
 

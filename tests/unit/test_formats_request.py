@@ -146,7 +146,7 @@ def test_a_policy_change_refuses_what_cannot_change(patch, cause):
 
 
 def test_the_examples_in_the_reference_are_accepted():
-    page = (Path(__file__).parents[2] / "docs" / "requests.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/requests.md").read_text()
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert examples
     assert [read(example).warnings for example in examples] == [[]] * len(examples)

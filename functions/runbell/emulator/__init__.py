@@ -1,4 +1,4 @@
-"""A local stand-in for Vertex AI, Cloud Logging, Cloud Storage and Submarine. See docs/emulator.md."""
+"""A local stand-in for Vertex AI, its neighbours and Submarine. See docs/reference/emulator.md."""
 
 from runbell.emulator.emulator import Emulator
 from runbell.emulator.services.faults import Fault

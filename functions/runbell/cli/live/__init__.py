@@ -1,1 +1,1 @@
-"""`runbell doctor --live`: one tiny job, and what it shows about Vertex AI. See docs/live-check.md."""
+"""`runbell doctor --live`: one tiny job, and what it shows about Vertex AI. See docs/guides/live-check.md."""
