@@ -45,7 +45,7 @@ def stage() -> Iterator[tuple[str, Emulator, ChatRoom]]:
     hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("RUNBELL_")}
     try:
         with tempfile.TemporaryDirectory(prefix="runbell-demo-") as folder, ChatRoom() as chat:
-            channel = {"kind": "slack", "url": chat.url, "default": True}
+            channel = {"kind": "slack", "url": chat.url, "default": True, "digest": 0}
             os.environ["RUNBELL_CHANNELS"] = json.dumps({"ml-team": channel})
             with Embedded(Path(folder), port=0, tick=0.5) as server:
                 assert server.emulator
