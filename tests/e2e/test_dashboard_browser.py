@@ -1,5 +1,6 @@
 """The dashboard in a real Chromium."""
 
+import math
 import re
 
 import pytest
@@ -174,3 +175,37 @@ def test_a_lost_server_is_said_and_the_page_kept_until_it_is_back(rig, visit):
     expect(page.locator("tbody .id")).to_have_text(["one"])
     page.clock.fast_forward(REFRESH)
     expect(page.locator("#lost")).to_be_empty()
+
+
+def test_charts_count_thinned_gaps_and_lead_with_the_early_stopping_metric(rig, visit):
+    start(rig, early_stopping={"metric": "z_score", "goal": "max", "patience": 50})
+    broken = [math.nan if step % 10 == 5 else 1 / (step + 1) for step in range(3000)]
+    write_curves(
+        rig, "one", {f"loss_{n:02}": [2, 1] for n in range(14)} | {"loss": broken, "z_score": [1, 2]}
+    )
+    rig.tick(2)
+    captions = visit("/jobs/one").locator("figcaption")
+    expect(captions.nth(0)).to_contain_text("z_score")
+    expect(captions.nth(1)).to_contain_text("300 not finite")
+
+
+def test_an_axis_tells_close_values_apart_and_clips_no_label(rig, visit):
+    start(rig)
+    curves = {
+        "a": [0.9999, 1],
+        "b": [0.99999] * 2,
+        "c": [-1.23456e-20, -1.23457e-20],
+        "d": [-100010, -100090],
+    }
+    write_curves(rig, "one", curves)
+    rig.tick()
+    page = visit("/jobs/one")
+    axes = [each.locator("line + text").all_text_contents() for each in page.locator(".chart").all()]
+    assert (axes[0][0], axes[0][-1], axes[1]) == ("0.9999", "1", ["0.99999"])
+    assert all(len(set(labels)) == len(labels) for labels in axes)
+    for width in (375, 1200):
+        page.set_viewport_size({"width": width, "height": 700})
+        boxes = page.locator(".chart text").evaluate_all(
+            "all => all.map(e => e.getBBox()).map(b => [b.x, b.width])"
+        )
+        assert all(0 <= left <= 400 - length for left, length in boxes)

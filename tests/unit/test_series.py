@@ -67,6 +67,15 @@ def test_thinning_keeps_the_bound_the_best_and_the_count_since_it(batch):
     assert [cause(curves, patience=20_000 - 1235 + extra) for extra in (0, 1)] == ["plateau", None]
 
 
+@pytest.mark.parametrize("batch", [7, 100_000])
+@pytest.mark.parametrize("broken", [range(2000, 2300), range(0, 3000, 10)])
+def test_thinning_keeps_the_count_of_values_that_were_not_finite(batch, broken):
+    curves = curves_of([math.nan if step in broken else 1 for step in range(5000)], batch=batch)
+    assert curves.series["m"].not_finite == 300
+    curves.add([Point("m", step, 10**6, 1) for step in range(5000)], attempt=2)
+    assert curves.series["m"].not_finite == 0
+
+
 def test_many_long_series_still_fit_one_document():
     curves = Curves()
     names = [f"{n:0200}" for n in range(100)]

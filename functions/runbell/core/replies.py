@@ -165,6 +165,8 @@ class Point(TypedDict):
 
 class Curves(TypedDict):
     metrics: dict[str, list[Point]]
+    not_finite: NotRequired[dict[str, int]]
+    """How many values were not finite, for each curve that has lost some of them to thinning."""
 
 
 class Epoch(TypedDict):

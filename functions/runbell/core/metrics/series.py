@@ -53,10 +53,18 @@ class Series(Model):
     """When training last went back, and to which step."""
     masked: Added[str | None] = None
     """The name to show, if the real one holds a secret."""
+    thinned_gaps: Added[dict[int, int] | None] = None
+    """By a kept point's step, how many of the thinned points just before it were not finite."""
 
     @property
     def current(self) -> list[tuple[int, Value, int]]:
         return [point for point in self.points if point[0] <= self.step]
+
+    @property
+    def not_finite(self) -> int:
+        """How many values were not finite, including those that were thinned out."""
+        gaps = self.thinned_gaps or {}
+        return sum(isinstance(value, str) + gaps.get(step, 0) for step, value, _ in self.current)
 
     def is_live(self, attempt: int) -> bool:
         """Whether it has been reported in this attempt, and since the last restart."""
@@ -66,6 +74,8 @@ class Series(Model):
         """Drops the points from `step` on."""
         self.points = [point for point in self.current if point[0] < step]
         self.step, self.resumed = self.points[-1][0] if self.points else 0, (time, step)
+        if self.thinned_gaps:
+            self.thinned_gaps = {kept: gaps for kept, gaps in self.thinned_gaps.items() if kept <= self.step}
 
     def add(self, step: int, value: Value) -> None:
         """A step that comes again replaces its earlier value."""
@@ -79,6 +89,8 @@ class Series(Model):
             return
         if index < len(points) and points[index][2] > 1:  # It had been counted before it was thinned out.
             points[index] = (*points[index][:2], points[index][2] - 1)
+            if isinstance(value, str) and self.thinned_gaps and self.thinned_gaps.get(points[index][0]):
+                self.thinned_gaps[points[index][0]] -= 1
         points.insert(index, (step, value, 1))
 
     def thin(self, most: int) -> None:
@@ -93,13 +105,19 @@ class Series(Model):
         keep.add(next((i for i, point in enumerate(points) if isinstance(point[1], str)), 0))
         # Thin to half the limit, so that this does not run again with each new point.
         stride = sum(point[2] for point in points) / (most // 2)
-        kept, weight = [], 0
+        earlier, thinned_gaps = self.thinned_gaps or {}, {}
+        kept, weight, gaps = [], 0, 0
         for index, (step, value, own) in enumerate(points):
             weight += own
+            gaps += earlier.get(step, 0)
             if index in keep or weight >= stride:
                 kept.append((step, value, weight))
-                weight = 0
-        self.points = kept
+                if gaps:
+                    thinned_gaps[step] = gaps
+                weight = gaps = 0
+            else:
+                gaps += isinstance(value, str)
+        self.points, self.thinned_gaps = kept, thinned_gaps or None
 
 
 class Source(Model):

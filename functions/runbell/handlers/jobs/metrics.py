@@ -142,13 +142,16 @@ def read_metrics(services: Services, job_id: str) -> replies.Curves:
     curves = codec.decode(Curves, stored) if stored else Curves()
     _add_printed(curves, printed_metrics.load(services, job))
     shown = _shown_names(job, curves)
-    return {
+    found: replies.Curves = {
         "metrics": {
             shown[name]: [{"step": step, "value": value} for step, value, _ in series.current]
             for name, series in sorted(curves.series.items())
             if series.points
         }
     }
+    if counts := {shown[name]: each.not_finite for name, each in curves.series.items() if each.thinned_gaps}:
+        found["not_finite"] = counts
+    return found
 
 
 def forget(services: Services, job: Job) -> None:

@@ -64,17 +64,19 @@ def dashboard_routes(services: Services) -> Blueprint:
     def job_page(job_id: str) -> Response:
         job = job_records.require(services, job_id).job
         try:
-            curves = read_metrics(services, job.id)["metrics"]
+            curves = read_metrics(services, job.id)
+            rule = job.policy.early_stopping
+            drawn = charts.draw(curves["metrics"], rule.metric if rule else None, curves.get("not_finite"))
         except Unavailable as error:  # Why the job ended matters more than its charts.
             report("curves.unread", error, job=job.id)
-            curves = None
+            drawn = None
         return page(
             "job.html",
             job=job,
             links=view(job, services.rules, services.clock())["links"],
             health=None if job.terminal else health(services),
             lanes=timeline.lanes(job, services.clock(), services.rules.dialect(job)),
-            charts=None if curves is None else charts.draw(curves),
+            charts=drawn,
             link=functools.partial(_link, Filters()),
         )
 

@@ -95,7 +95,11 @@ def instant(text: str) -> Instant:
 def number(value: object) -> str:
     if not isinstance(value, float):
         return str(value)
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    if 1e4 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    # An accuracy of 0.99999 must not pass for a perfect one.
+    texts = (f"{value:.{digits}g}" for digits in range(4, 18))
+    return next(text for text in texts if abs(float(text)) != 1 or abs(value) == 1)
 
 
 def capped(count: int) -> str:
