@@ -5,7 +5,9 @@ BIN := $(VENV)/bin
 # Without .pyc files, each process that the tests start takes several times as long to load.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test test-tuner bench lint lint-infra deploy destroy replay pins
+.PHONY: install demo check test test-tuner bench lint lint-infra deploy destroy replay pins docs
+
+install: $(VENV)/.runtime
 
 demo: $(VENV)/.runtime
 	$(BIN)/runbell demo
@@ -47,6 +49,10 @@ deploy destroy: $(VENV)/.runtime
 
 replay: $(VENV)/.runtime
 	@$(BIN)/python scripts/replay.py --project="$(PROJECT)" --deployment="$(DEPLOYMENT)"
+
+# Run it after changing a command's help or a setting.
+docs: $(VENV)/.runtime
+	$(BIN)/python -m scripts.write_reference
 
 # Needs uv. Run it after changing a dependency in pyproject.toml.
 COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate

@@ -1,4 +1,4 @@
-"""The RUNBELL_* variables, checked once at start-up."""
+"""The RUNBELL_* variables, checked once at start-up. `make docs` puts their descriptions in the manual."""
 
 import base64
 import json
@@ -111,6 +111,7 @@ Secret = Annotated[
     SecretStr, BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
 ]
 _Label = Annotated[str, BeforeValidator(_as_text), AfterValidator(_label)]
+_Names = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)]
 Duration = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
 Project = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.:-]*$")]
 BaseUrl = Annotated[str, BeforeValidator(_base_url), Field(pattern=r"^https?://\S+$")]
@@ -119,14 +120,31 @@ BaseUrl = Annotated[str, BeforeValidator(_base_url), Field(pattern=r"^https?://\
 class ChannelSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
-    kind: Literal["slack", "google_chat", "webhook", "apprise"]
-    url: Secret
-    secret: Annotated[Secret, AfterValidator(_signing_key)] | None = None
-    default: bool = False
-    events: tuple[Annotated[str, AfterValidator(_event_name)], ...] = DEFAULT_EVENTS
-    labels: dict[_Label, _Label] = Field(default_factory=dict)
-    mentions: dict[str, Annotated[str, BeforeValidator(_as_text)]] = Field(default_factory=dict)
-    digest: Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=86400)] | None = None
+    kind: Literal["slack", "google_chat", "webhook", "apprise"] = Field(
+        description="`slack`, `google_chat`, `webhook` or `apprise`."
+    )
+    url: Secret = Field(description="Where to post. It is a credential.")
+    secret: Annotated[Secret, AfterValidator(_signing_key)] | None = Field(
+        None, description="Signs a `webhook`'s posts. Make one with `echo whsec_$(openssl rand -base64 32)`."
+    )
+    default: bool = Field(False, description="Whether it gets the events that name no channels.")
+    events: tuple[Annotated[str, AfterValidator(_event_name)], ...] = Field(
+        DEFAULT_EVENTS, description="The events that it gets, each as its whole type or the type's last word."
+    )
+    labels: dict[_Label, _Label] = Field(
+        default_factory=dict,
+        description="It also gets the events of jobs that have these labels and name no channels.",
+    )
+    mentions: dict[str, Annotated[str, BeforeValidator(_as_text)]] = Field(
+        default_factory=dict,
+        description="For Slack and Google Chat, whom to ping on a failure or a warning. A key is an owner "
+        "or a `KEY=VALUE` label, and a value is the service's id of a person or a Slack group.",
+    )
+    digest: Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=86400)] | None = Field(
+        None,
+        description="The period of its digests, or `0` for none. Left out, it is `1m` for Slack and "
+        "Google Chat, and `0` for Apprise. A `webhook` has none.",
+    )
 
     @property
     def period(self) -> float:
@@ -164,25 +182,66 @@ class Settings(BaseSettings):
         env_prefix="RUNBELL_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
     )
 
-    project: Project
-    location: Annotated[str, Field(pattern=r"^[a-z]+(-[a-z]+)+[0-9]+$")] = "us-central1"
-    other_projects: Annotated[tuple[Project, ...], NoDecode, BeforeValidator(_names)] = ()
-    service_accounts: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
-    deployment: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,62}$")] = "runbell"
-    staging_bucket: Annotated[str, AfterValidator(_buckets)] | None = None
-    log_views: Annotated[tuple[str, ...], NoDecode, BeforeValidator(_names)] = ()
-    call_timeout: Duration = 30.0
-    settle: Duration = 120.0
-    retention: Duration = 90 * 86400.0
-    submarine_url: BaseUrl | None = None
-    submarine_token: SecretStr | None = None
-    dashboard_url: BaseUrl | None = None
-    emulator_url: BaseUrl | None = None
-    channels: Annotated[Channels, NoDecode, BeforeValidator(_json)] = Field(default_factory=dict)
-    prices: Annotated[dict[str, float], NoDecode, BeforeValidator(read_overrides)] = Field(
-        default_factory=dict
+    project: Project = Field(description="The home of Firestore and the topics, and the default for jobs.")
+    location: Annotated[str, Field(pattern=r"^[a-z]+(-[a-z]+)+[0-9]+$")] = Field(
+        "us-central1", description="The default region for jobs."
     )
-    heartbeat_url: Annotated[Secret, AfterValidator(_web_url)] | None = None
+    other_projects: Annotated[tuple[Project, ...], NoDecode, BeforeValidator(_names)] = Field(
+        (), description="Further projects that a request or a watch may name."
+    )
+    service_accounts: _Names = Field(
+        (), description="The accounts that a job may run as. The first is the default. With none, any may."
+    )
+    deployment: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,62}$")] = Field(
+        "runbell",
+        description="The prefix of the collections and topics, and the label on remote jobs. "
+        "Do not change it while jobs are open.",
+    )
+    staging_bucket: Annotated[str, AfterValidator(_buckets)] | None = Field(
+        None,
+        description="Holds source archives, and gives jobs the output directory `gs://BUCKET/runbell/ID`. "
+        "A bucket must be in its job's region, so name one for each: `acme-ml,us-east4=acme-ml-east`. "
+        "The one with no region, which may be left out, serves all the others.",
+    )
+    log_views: _Names = Field(
+        (),
+        description="Log views to read jobs' logs through, as `projects/P/locations/L/buckets/B/views/V`. "
+        "A project with none is read as a whole.",
+    )
+    call_timeout: Duration = Field(
+        30.0,
+        description="For one call to a backend. A call to a channel gets this or 15 s, whichever is less.",
+    )
+    settle: Duration = Field(
+        120.0,
+        description="How long Vertex AI gets to catch up with an unclear create, a missing error text or "
+        "a 404. Below `2m`, retries also back off faster in proportion.",
+    )
+    retention: Duration = Field(
+        90 * 86400.0, description="How long a finished job's record is kept, and so how long its id is taken."
+    )
+    submarine_url: BaseUrl | None = Field(
+        None, description="The Submarine server's address, without `/api`. Redirects are not followed."
+    )
+    submarine_token: SecretStr | None = Field(None, description="That server's bearer token. It is a secret.")
+    dashboard_url: BaseUrl | None = Field(
+        None,
+        description="Where people open the dashboard, for links to a job. `serve` sets its own.",
+    )
+    emulator_url: BaseUrl | None = Field(
+        None,
+        description="Sends every call for Vertex AI and its neighbours to the emulator, with no credentials.",
+    )
+    channels: Annotated[Channels, NoDecode, BeforeValidator(_json)] = Field(
+        default_factory=dict, description="Where alerts go, as JSON. It is a secret."
+    )
+    prices: Annotated[dict[str, float], NoDecode, BeforeValidator(read_overrides)] = Field(
+        default_factory=dict,
+        description='Dollars an hour in place of the packaged list prices, as JSON: `{"NVIDIA_L4": 0.6}`.',
+    )
+    heartbeat_url: Annotated[Secret, AfterValidator(_web_url)] | None = Field(
+        None, description="Gets a GET after each good tick. It is a secret."
+    )
 
     @property
     def send_timeout(self) -> float:

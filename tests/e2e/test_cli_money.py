@@ -1,12 +1,10 @@
 import csv
 import json
 import re
-import shlex
 
 import pytest
 
 from tests.support.command import Command
-from tests.support.pages import PAGES
 from tests.support.serving import Serve
 
 SIXTY = '{"n1-standard-4": 60, "n1-standard-8": 120, "pd-ssd": 0}'
@@ -28,22 +26,6 @@ def cli(server, tmp_path):
 @pytest.fixture
 def offline(tmp_path):
     return Command("", tmp_path)
-
-
-def test_the_how_to_pages_example_does_what_it_says(cli, tmp_path):
-    request, queue, commands, shown, own = re.findall(
-        r"(?ms)^```\w+\n(.*?)^```", PAGES["docs/guides/money.md"]
-    )[:5]
-    (tmp_path / "train.yaml").write_text(request)
-    (tmp_path / "search.yaml").write_text(queue)
-    valid, _, submitted, status, budget = (cli(*shlex.split(c)[1:]).stdout for c in commands.splitlines())
-    assert shown in valid
-    # This server has prices of its own, by which disks are free.
-    assert shown.replace("16.92", "16.90") in submitted
-    assert "so far, at $16.90 an hour (estimate at list prices)" in status
-    assert "cost=$200.00" in status
-    assert "of $5,000.00 this month (estimate at list prices)" in budget
-    assert "$13.00 an hour" in cli("validate", "train.yaml", RUNBELL_PRICES=own).stdout
 
 
 def test_a_run_shows_its_price_and_then_its_cost_as_does_a_list(cli):

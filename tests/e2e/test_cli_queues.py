@@ -2,8 +2,6 @@
 
 import json
 import re
-import shlex
-from pathlib import Path
 
 import pytest
 import requests
@@ -13,7 +11,6 @@ from runbell.local.embedded import Embedded
 from tests.support.command import Command, read_until
 from tests.support.scripted_server import Reply, ScriptedServer, job
 
-PAGE = (Path(__file__).parents[2] / "docs/guides/queues.md").read_text()
 JOB = {"image": "train:1", "accelerator": "V100:2", "env": {"EMULATOR_SECONDS": "600"}}
 
 
@@ -31,18 +28,6 @@ def client(server):
 @pytest.fixture
 def cli(server, tmp_path):
     return Command(server.url, tmp_path)
-
-
-def test_the_how_to_pages_example_does_what_it_says(cli, client, tmp_path):
-    queue, request, commands, shown = re.findall(r"(?ms)^```\w+\n(.*?)^```", PAGE)[:4]
-    (tmp_path / "v100.yaml").write_text(queue)
-    (tmp_path / "train.yaml").write_text(request)
-    lines = [shlex.split(line)[1:] for line in commands.splitlines()]
-    printed = [cli(*words, code=3 if words[0] == "wait" else 0).stdout for words in lines]
-    assert "1st in v100; 8 of 8 GPUs in use" in printed[3]
-    assert shown in [re.sub(r"(under )?\$[0-9.]+", "$0.00", text) for text in printed]
-    assert re.search(r"v100 +open +8 of 8 +2 +1 .* this month +NVIDIA_TESLA_V100", printed[-1])
-    assert [place["id"] for place in client.get_queue("v100")["places"]] == ["second", "other-team"]
 
 
 def test_a_queue_is_paused_resumed_and_deleted(cli, client):

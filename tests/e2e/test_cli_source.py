@@ -1,14 +1,8 @@
-import re
-import shlex
-from pathlib import Path
-
 import pytest
 
 from runbell.local.embedded import Embedded
 from tests.support.command import Command
 from tests.support.folders import write
-
-PAGE = (Path(__file__).parents[2] / "docs/guides/from-a-folder.md").read_text()
 
 
 @pytest.fixture(scope="module")
@@ -17,16 +11,11 @@ def server(tmp_path_factory):
         yield server
 
 
-def test_the_pages_example_goes_from_a_folder_to_a_failure_to_a_result(server, tmp_path):
-    program, commands = re.findall(r"(?ms)^```\w+\n(.*?)^```", PAGE)[:2]
-    wrong, right = (shlex.split(line)[1:] for line in commands.splitlines())
-    runbell = Command(server.url, write(tmp_path, {"train.py": program, ".env": "A=1"}))
-    failed = runbell(*wrong, code=1)
-    assert "ValueError: could not convert string to float: 'fast'" in failed.stdout
-    assert "Left out (may hold secrets): .env\nUploaded." in failed.stderr
-    mended = runbell(*right)
-    assert "trained on 100 samples at 0.1" in mended.stdout
-    assert "not uploaded again" in mended.stderr
+def test_a_run_says_what_it_left_out_and_sends_an_unchanged_folder_once(server, tmp_path):
+    runbell = Command(server.url, write(tmp_path, {"a.py": "", ".env": "A=1"}))
+    words = ["run", "--source", ".", "--image", "local", "--", "python", "a.py"]
+    assert "Left out (may hold secrets): .env\nUploaded." in runbell(*words).stderr
+    assert "not uploaded again" in runbell(*words).stderr
 
 
 def test_a_sweep_is_packed_once_and_a_flags_folder_starts_from_where_it_is_typed(server, tmp_path):

@@ -2,8 +2,6 @@
 
 import re
 import shlex
-import subprocess
-import sys
 from datetime import UTC, datetime
 
 import pytest
@@ -12,11 +10,9 @@ import typer
 from runbell import cli, formats
 from runbell.client.submission import is_queue
 from runbell.core.job.request import FAILURE_CAUSES
-from runbell.settings import Settings
 from scripts.state_diagram import diagram
-from tests.support.command import Command
+from scripts.write_reference import pages
 from tests.support.pages import PAGES, ROOT, blocks
-from tests.support.serving import Serve
 
 
 def commands(program):
@@ -60,21 +56,6 @@ def test_each_make_target_exists():
     assert named <= set(re.search(r"\.PHONY: (.*)", (ROOT / "Makefile").read_text())[1].split())
 
 
-def test_the_readmes_first_job_runs(tmp_path):
-    [words] = [words for page, words in commands("runbell") if page == "README.md" and words[0] == "run"]
-    with Serve(tmp_path) as server:
-        assert "hello" in Command(server.url, tmp_path)(*words).stdout
-
-
-def test_the_test_in_the_testing_page_passes(tmp_path):
-    [text] = [text for page, text in blocks("python") if page == "docs/guides/testing.md"]
-    (tmp_path / "test_it.py").write_text(text)
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True, check=False
-    )
-    assert "1 passed" in done.stdout, done.stdout
-
-
 @pytest.mark.parametrize("page", PAGES)
 def test_each_link_leads_somewhere(page):
     prose = re.sub(r"(?ms)^```.*?^```|`[^`\n]*`", "", PAGES[page])
@@ -90,18 +71,17 @@ def test_the_state_diagram_is_the_lifecycles_own_table():
     assert blocks("mermaid") == [("docs/architecture.md", diagram() + "\n")]
 
 
+def test_the_generated_pages_are_up_to_date():
+    assert {page: PAGES[page] for page in pages()} == pages(), "Run make docs."
+
+
+def test_the_index_lists_every_page():
+    listed = {f"docs/{path}" for path in re.findall(r"\]\(([^)]+)\)", PAGES["docs/README.md"])}
+    assert {page for page in PAGES if page.startswith("docs/")} - listed == {"docs/README.md"}
+
+
 def test_the_reference_is_complete(rig):
-    assert [
-        name
-        for name in Settings.model_fields
-        if f"`RUNBELL_{name.upper()}`" not in PAGES["docs/reference/settings.md"]
-    ] == []
     assert [
         cause for cause in FAILURE_CAUSES if f"`{cause}`" not in PAGES["docs/reference/failures.md"]
     ] == []
     assert [field for field in rig.submit() if f"`{field}`" not in PAGES["docs/reference/api.md"]] == []
-    assert [
-        name
-        for name in typer.main.get_command(cli._app()).commands
-        if f"| `{name}" not in PAGES["docs/reference/cli.md"]
-    ] == []

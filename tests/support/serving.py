@@ -37,8 +37,8 @@ def ended(url, job_id):
 class Serve:
     """Runs in `folder`, and is stopped when the context ends."""
 
-    def __init__(self, folder, *flags, env=None):
-        self._log = folder / f"serve-{time.monotonic_ns()}.log"
+    def __init__(self, folder, *flags, env=None, logs=None):
+        self._log = (logs or folder) / f"serve-{time.monotonic_ns()}.log"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "runbell", "serve", "--port=0", *flags],

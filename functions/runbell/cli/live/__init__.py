@@ -1,1 +1,1 @@
-"""`runbell doctor --live`: one tiny job, and what it shows about Vertex AI. See docs/guides/live-check.md."""
+"""`runbell doctor --live`: what one tiny job shows about Vertex AI. See docs/reference/live-check.md."""

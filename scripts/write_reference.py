@@ -1,0 +1,126 @@
+"""Writes the manual's pages on commands and settings from the code. `make docs` runs it."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+from pydantic import BaseModel
+
+from runbell import cli
+from runbell.client.transport import DEFAULT_URL
+from runbell.core.duration import format_duration
+from runbell.settings import ChannelSettings, Settings
+
+ROOT = Path(__file__).parents[1]
+GENERATED = "<!-- `make docs` writes this page from the code. Change the code, not the page. -->"
+# A command that has at least this many of an earlier command's flags only names them.
+SHARED_FLAGS = 4
+
+
+def pages() -> dict[str, str]:
+    return {"docs/reference/commands.md": commands_page(), "docs/reference/settings.md": settings_page()}
+
+
+def commands_page() -> str:
+    parts = [
+        "# Commands",
+        GENERATED,
+        "`runbell COMMAND --help` says the same in a terminal, and `runbell --version` prints the release.\n"
+        "[How commands behave](cli.md) has the rules that they share, their JSON and their exit codes.",
+    ]
+    listed: dict[str, list[tuple[str, str]]] = {}
+    for name, command in _leaves(typer.main.get_command(cli._app())):
+        context = command.make_context(name, [], resilient_parsing=True)
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        flags = [
+            each.get_help_record(context)
+            for each in command.params
+            if each not in arguments and not each.hidden
+        ]
+        parts += [f"## runbell {name}", _prose(command.help)]
+        rows = [(each.metavar or each.name.upper(), each.help or "") for each in arguments]
+        earlier = max(listed, key=lambda other: len(set(listed[other]) & set(flags)), default="")
+        shared = [flag for flag in flags if flag in listed.get(earlier, ())]
+        if len(shared) >= SHARED_FLAGS:
+            names = ", ".join(f"`{re.search(r'--[a-z-]+', flag)[0]}`" for flag, _ in shared)
+            which = "the flags" if shared == listed[earlier] else "these flags"
+            link = f"[`{earlier}`](#runbell-{earlier.replace(' ', '-')})"
+            parts.append(f"It takes {which} of {link}" + ("." if which == "the flags" else f": {names}."))
+            flags = [flag for flag in flags if flag not in shared]
+        listed[name] = flags
+        if rows := rows + flags:
+            parts.append(_table(("Takes", "Meaning"), [(f"`{flag}`", _prose(text)) for flag, text in rows]))
+    return "\n\n".join(parts) + "\n"
+
+
+def settings_page() -> str:
+    client = [
+        ("`RUNBELL_URL`", f"`{DEFAULT_URL}`", "The address of the `api` function, or of `runbell serve`."),
+        ("`RUNBELL_TOKEN`", "none", "An ID token to [sign in](client.md#signing-in) with."),
+    ]
+    parts = [
+        "# Settings",
+        GENERATED,
+        "Settings are environment variables. Write a duration as `90s`, `1h30m` or a number of seconds, and\n"
+        "separate a list with commas. A deployment sets them from [its variables](deployment.md#variables).",
+        "## The command and the client",
+        _table(("Variable", "Default", "Meaning"), client),
+        "## The server",
+        _table(("Variable", "Default", "Meaning"), _fields(Settings, "RUNBELL_")),
+        "`FIRESTORE_EMULATOR_HOST` and `PUBSUB_EMULATOR_HOST` work as usual.",
+        "## A channel",
+        "`RUNBELL_CHANNELS` maps each [channel](channels.md)'s name to these fields. A name has 1 to 63\n"
+        "letters, digits, `_`, `.` and `-`, and starts with a letter or digit. A bad field is named,\n"
+        "without its value, when a function starts and when you deploy.",
+        _table(("Field", "Default", "Meaning"), _fields(ChannelSettings, "")),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _leaves(group: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from _leaves(command, f"{path}{name} ")
+        else:
+            yield path + name, command
+
+
+def _fields(model: type[BaseModel], prefix: str) -> list[tuple[str, str, str]]:
+    rows = []
+    for name, field in model.model_fields.items():
+        assert field.description, f"{name} needs a description"
+        default = (
+            "required" if field.is_required() else _default(field.get_default(call_default_factory=True))
+        )
+        rows.append((f"`{prefix}{name.upper() if prefix else name}`", default, field.description))
+    return rows
+
+
+def _default(value: Any) -> str:
+    if isinstance(value, bool):
+        return f"`{str(value).lower()}`"
+    if not value:
+        return "none"
+    if isinstance(value, float):
+        return f"`{format_duration(value)}`"
+    return ", ".join(f"`{each}`" for each in (value if isinstance(value, tuple) else [value]))
+
+
+def _prose(help_text: str) -> str:
+    """Help text as Markdown: a number's range is left out, and flags and variables are set as code."""
+    text = re.sub(
+        r"  \[(?:default: ([^;\]]+))?.*\]$", lambda m: f" Default: `{m[1]}`." if m[1] else "", help_text
+    )
+    return re.sub(r"(?<![\w`-])(--[a-z-]*|\$\{\w+\}|RUNBELL_\w+)", r"`\1`", text)
+
+
+def _table(head: tuple[str, ...], rows: list[Any]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (head, *rows)]
+    return "\n".join([lines[0], "|---" * len(head) + "|", *lines[1:]])
+
+
+if __name__ == "__main__":
+    for page, content in pages().items():
+        (ROOT / page).write_text(content)
