@@ -19,6 +19,7 @@ class Estimate(NamedTuple):
     """None if it is unknown, or if no limit bounds it."""
     is_priced: bool
     """Every attempt has a known price."""
+    has_later_steps: bool
 
 
 class Estimator:
@@ -39,15 +40,21 @@ class Estimator:
         known = [rate for rate in rates if rate is not None]
         if len(known) < len(rates):
             # A server takes limits.cost only if it has every price.
-            return Estimate(rates[latest], request.policy.limits.cost if job else None, False)
+            return Estimate(
+                rates[latest], request.policy.limits.cost if job else None, False, bool(request.later)
+            )
         # A tuning job's timeout is for each trial, so it does not bound the job.
         is_whole = KINDS[request.kind].one_program
         timeouts = [variant.placement.timeout if is_whole else None for variant in request.variants]
         most = at_most(request.policy, timeouts, known)
-        return Estimate(rates[latest], most and round(most, 6), True)
+        return Estimate(rates[latest], most and round(most, 6), True, bool(request.later))
 
     def warnings(self, request: Request) -> list[str]:
         """Not refusals, since the server may have prices of its own."""
+        steps = enumerate((request, *request.later))
+        return ["then." * depth + warning for depth, step in steps for warning in self._own_warnings(step)]
+
+    def _own_warnings(self, request: Request) -> list[str]:
         rates = self._rates(request)
         if request.policy.limits.cost is None or None not in rates:
             return []
@@ -74,4 +81,5 @@ def describe(estimates: Sequence[Estimate]) -> str:
     else:
         most = "a fallback's price is unknown"
     together = " if all run at once" if len(estimates) > 1 else ""
-    return f"{dollars(sum(rates))} an hour{together}, {most} (estimate at list prices)"
+    scope = ", without later steps" if any(each.has_later_steps for each in estimates) else ""
+    return f"{dollars(sum(rates))} an hour{together}, {most} (estimate at list prices{scope})"

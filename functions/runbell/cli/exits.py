@@ -33,10 +33,12 @@ class Interrupted(BaseException):
         self.exit_code = 128 + number
 
 
-def exit_for(job: Mapping[str, Any]) -> Exit:
+def exit_for(job: Mapping[str, Any], *, chain: bool = False) -> Exit:
     """For a finished job. An ending that this release does not know is no success."""
+    from runbell.client.chains import result_of
+
     endings = {"succeeded": Exit.OK, "stopped": Exit.OK, "cancelled": Exit.CANCELLED}
-    return endings.get(job["state"], Exit.FAILED)
+    return endings.get(result_of(job) if chain else job["state"], Exit.FAILED)
 
 
 def exit_for_error(error: Exception) -> Exit:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
 from runbell.client.arguments import JobOrId, as_json, seconds
+from runbell.client.chains import result_of
 from runbell.client.epochs import Epochs
 from runbell.client.errors import InvalidRequest, JobFailed, NotFound, Transient, as_invalid_request
 from runbell.client.following import Follower, is_finished
@@ -102,16 +103,23 @@ class Client(QueueMethods, WatchMethods):
         return usage_of(self._transport, selector, by)
 
     def wait(
-        self, id: JobOrId, *, timeout: float | datetime.timedelta | None = None, check: bool = False
+        self,
+        id: JobOrId,
+        *,
+        timeout: float | datetime.timedelta | None = None,
+        check: bool = False,
+        chain: bool = False,
     ) -> replies.Job:
         """The job once it has ended, however it did. Raises TimeoutError after `timeout`.
 
-        With `check`, raises JobFailed unless it succeeded or was stopped.
+        With `check`, raises JobFailed unless it succeeded or was stopped. With `chain`, also waits for
+        `register` and each `then`, and returns the last step that started; `check` then wants them all.
         """
-        follower = self._follow(self.get(id), logs=False)
+        follower = self._follow(self.get(id), logs=False, chain=chain)
         for _ in follower.updates(seconds("timeout", timeout)):
             pass
-        if check and follower.job["state"] not in ("succeeded", "stopped"):
+        result = result_of(follower.job) if chain else follower.job["state"]
+        if check and result not in ("succeeded", "stopped"):
             raise JobFailed(follower.job)
         return follower.job
 
@@ -150,7 +158,10 @@ class Client(QueueMethods, WatchMethods):
         )
 
     def cancel(self, id: JobOrId, *, reason: str | None = None) -> replies.Job:
-        """Ask for the job to end. It may still succeed: `wait` tells. `reason` goes into its message."""
+        """Ask for the job and any later step to end. It may still succeed: `wait` tells.
+
+        `reason` goes into its message.
+        """
         return self._transport.fetch(
             replies.Job, "POST", f"{job_path(id)}/cancel", body=json.dumps({"reason": reason})
         )
@@ -284,8 +295,8 @@ class Client(QueueMethods, WatchMethods):
             headers["Runbell-Default-Name"] = quote(submission.default_name, safe="", errors="replace")
         return self._transport.fetch(replies.Job, "POST", "/v1/jobs", body=submission.body(), headers=headers)
 
-    def _follow(self, job: Json, *, logs: bool, replica: str | None = None) -> Follower:
-        return Follower(self._transport, cast(replies.Job, job), logs=logs, replica=replica)
+    def _follow(self, job: Json, *, logs: bool, replica: str | None = None, chain: bool = False) -> Follower:
+        return Follower(self._transport, cast(replies.Job, job), logs=logs, replica=replica, chain=chain)
 
     def _logs_so_far(self, id: JobOrId, replica: str | None) -> Iterator[replies.LogLine]:
         query = {"replica": replica}

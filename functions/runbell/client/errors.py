@@ -39,7 +39,7 @@ class Unavailable(RunbellError):
 
 
 class JobFailed(RunbellError):
-    """`wait(check=True)` found that the `job` failed or was cancelled."""
+    """`wait(check=True)` found that the `job` failed, was cancelled, or did not start its next step."""
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)  # Pickling, as between processes, calls this again with the same argument.
@@ -47,6 +47,8 @@ class JobFailed(RunbellError):
 
     def __str__(self) -> str:
         job = self.job
+        if job["state"] in ("succeeded", "stopped"):
+            return f"Job {job['id']} ended as {job['state']}, but its next step did not start."
         cause = f" ({job['cause']})" if job["cause"] else ""
         return f"Job {job['id']} ended as {job['state']}{cause}. {job['message'] or ''}".rstrip()
 

@@ -1,10 +1,11 @@
-"""Following one job to its end, through short outages and within the log service's quota."""
+"""Following one job or chain to its end, through short outages and within the log service's quota."""
 
 import math
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Literal, cast
 
+from runbell.client.chains import follow_ups, leads_on, owes_work
 from runbell.client.errors import RunbellError, Transient
 from runbell.client.transport import READ_TIMEOUT, Json, Transport, job_path
 from runbell.core import replies
@@ -20,7 +21,7 @@ _FINISHED = ("succeeded", "stopped", "cancelled", "failed")
 _UNFINISHED = ("accepted", "held", "queued", "running", "paused", "cancelling", "retrying")
 
 Update = (
-    tuple[Literal["job"], replies.Job]
+    tuple[Literal["job", "step ended", "next step"], replies.Job]
     | tuple[Literal["line"], replies.LogLine]
     | tuple[Literal["trouble"], RunbellError]
 )
@@ -32,18 +33,35 @@ def is_finished(job: Json) -> bool:
     return state in _FINISHED or (state not in _UNFINISHED and bool(job.get("ended_at")))
 
 
+def has_result(job: Json) -> bool:
+    """Whether its chain ends with it, and nothing is left to cancel. It may still be registering."""
+    return is_finished(job) and not leads_on(job)
+
+
+def is_over(job: Json, *, chain: bool) -> bool:
+    return has_result(job) and not owes_work(job) if chain else is_finished(job)
+
+
 class Follower:
-    """Keeps its place, so `updates` can be left and called again with no line lost."""
+    """Keeps its place, so `updates` can be left and called again with no line lost.
+
+    With `chain`, it waits for what is owed after the job's end, and `job` becomes each step in turn.
+    """
 
     def __init__(
-        self, transport: Transport, job: replies.Job, *, logs: bool, replica: str | None = None
+        self,
+        transport: Transport,
+        job: replies.Job,
+        *,
+        logs: bool,
+        replica: str | None = None,
+        chain: bool = False,
     ) -> None:
-        self.job = job
+        self.job, self.chain = job, chain
         self.log_interval = LOG_INTERVAL
         self.log_error: RunbellError | None = None
         """Why the latest read of the logs failed, if it did."""
         self._transport = transport
-        self._path = job_path(job["id"])
         self._logs = logs
         self._query = {"replica": replica, "cursor": None}
         self._logs_due = 0.0
@@ -52,25 +70,40 @@ class Follower:
     def updates(self, timeout: float | None = None) -> Iterator[Update]:
         """Ends with the finished job. Raises TimeoutError, or Unavailable after a long outage."""
         self._deadline = math.inf if timeout is None else time.monotonic() + timeout
-        pause = FIRST_POLL
-        while not is_finished(self.job):
+        while True:
+            yield from self._poll_until(is_finished)
+            if self._logs:
+                deadline, self._deadline = self._deadline, math.inf
+                yield from self._read_last_logs()
+                self._deadline = deadline
             yield "job", self.job
-            if self._logs and time.monotonic() >= self._logs_due:
+            if not (self.chain and follow_ups(self.job)):
+                return
+            yield "step ended", self.job
+            yield from self._poll_until(lambda job: not owes_work(job))
+            yield "job", self.job
+            if not (next_id := self.job["next"]):
+                return
+            step = yield from self._read_job(next_id)
+            self.job, self._query["cursor"], self.log_error = step, None, None
+            yield "next step", self.job
+
+    def _poll_until(self, reached: Callable[[Json], bool]) -> Iterator[Update]:
+        pause = FIRST_POLL
+        while not reached(self.job):
+            yield "job", self.job
+            if self._logs and not is_finished(self.job) and time.monotonic() >= self._logs_due:
                 yield from self._read_logs()
             self._sleep(pause)
             pause = min(pause * 1.25, SLOWEST_POLL)
-            self.job = yield from self._read_job()
-        self._deadline = math.inf
-        if self._logs:
-            yield from self._read_last_logs()
-        yield "job", self.job
+            self.job = yield from self._read_job(self.job["id"])
 
-    def _read_job(self) -> Generator[Update, None, replies.Job]:
+    def _read_job(self, id: str) -> Generator[Update, None, replies.Job]:
         last_answer = time.monotonic()
         while True:
             try:
                 return cast(
-                    replies.Job, self._transport.once("GET", self._path, timeout=self._within(READ_TIMEOUT))
+                    replies.Job, self._transport.once("GET", job_path(id), timeout=self._within(READ_TIMEOUT))
                 )
             except Transient as error:
                 if error.retry_after is not None:
@@ -86,7 +119,7 @@ class Follower:
         try:
             while more and time.monotonic() < self._deadline:
                 page = self._transport.once(
-                    "GET", f"{self._path}/logs", query=self._query, timeout=self._within(LOG_TIMEOUT)
+                    "GET", f"{job_path(self.job)}/logs", query=self._query, timeout=self._within(LOG_TIMEOUT)
                 )
                 yield from (("line", line) for line in page["lines"])
                 self._query["cursor"], more = page["cursor"], page["more"]
@@ -111,6 +144,8 @@ class Follower:
 
     def _sleep(self, seconds: float) -> None:
         left = self._deadline - time.monotonic()
+        if left <= 0 and is_finished(self.job):
+            raise TimeoutError(f"Job {self.job['id']} has ended, but what follows it has not.")
         if left <= 0:
             raise TimeoutError(f"Job {self.job['id']} has not ended yet. It was last {self.job['state']}.")
         time.sleep(min(seconds, left))

@@ -6,19 +6,21 @@ from typing import Any
 
 from runbell.core.errors import InvalidInput
 
+_NESTED = ("request", "then")
+
 
 def without_sdk_job(given: object) -> object:
-    """Rewrites an `aiplatform.CustomJob` that is the request, its `job`, or either of those in a schedule."""
+    """Rewrites an `aiplatform.CustomJob` that is a request or its `job`, also in a schedule or `then`."""
     sdk = sys.modules.get("google.cloud.aiplatform")
     if sdk is None or not hasattr(sdk, "CustomJob"):  # Another thread may be importing it.
         return given
     if isinstance(given, sdk.CustomJob):
         return _request(sdk, given)
+    if isinstance(given, Mapping):
+        given = {key: without_sdk_job(each) if key in _NESTED else each for key, each in given.items()}
     if isinstance(given, Mapping) and isinstance(given.get("job"), sdk.CustomJob):
         own = {key: value for key, value in given.items() if key != "job" and value is not None}
         return _request(sdk, given["job"]) | own
-    if isinstance(given, Mapping) and "request" in given:
-        return {**given, "request": without_sdk_job(given["request"])}
     return given
 
 

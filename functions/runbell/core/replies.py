@@ -115,7 +115,7 @@ class Job(TypedDict):
     previous: str | None
     next: str | None
     follow_ups: dict[str, str]
-    """For the request's `register` and `then`: `pending`, `done`, or `skipped` if it will not happen."""
+    """For the request's `register` and `then`: `pending`, `done`, `failed`, or `skipped` if never tried."""
     queue: str | None
     priority: int
     hold: Hold | None

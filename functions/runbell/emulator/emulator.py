@@ -67,7 +67,7 @@ class Emulator(Switches):
                 return self
             database = Database(self._data_dir)
             try:
-                world = World(database, self._clock, self._scripts)
+                world = World(database, self._clock, self._scripts, lambda: self.url)
                 self._storage = Storage(world, self.calls)
                 self._server = Server(self._port, self._routes(world), self._answer)
             except BaseException:

@@ -132,7 +132,7 @@ def cancel(
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
-    """Cancel a job or the selected jobs, and any retry."""
+    """Cancel a job or the selected jobs, with any retry or later step."""
     _end("cancel", id, selectors, reason, yes, as_json)
 
 
@@ -176,16 +176,18 @@ def _end(
 
 
 def _show_ending(job: Mapping[str, Any], as_json: bool) -> None:
-    from runbell.cli.display import views
-    from runbell.client.following import is_finished
+    from runbell.cli.display import steps, views
+    from runbell.client.following import is_finished, is_over
 
     if as_json:
         views.print_json(job)
         return
     screen = views.Screen()
     views.show_headline(screen, job)
-    if not is_finished(job):
-        views.show_fields(screen, {"Follow": f"runbell wait {job['id']}"})
+    fields = steps.fields(job) if is_finished(job) else {}
+    views.show_fields(
+        screen, fields | {"Follow": None if is_over(job, chain=True) else steps.wait_command(job)}
+    )
 
 
 def update(

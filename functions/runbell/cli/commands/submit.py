@@ -20,7 +20,8 @@ from runbell.cli.request_flags import RequestFlags
 from runbell.core.errors import InvalidInput
 
 if TYPE_CHECKING:
-    from runbell.cli.estimates import Estimate
+    from runbell.cli.display.views import Screen
+    from runbell.cli.estimates import Estimator
     from runbell.client.source.folders import Folders
     from runbell.client.submission import Submission
     from runbell.client.sweep import Sweep
@@ -37,7 +38,7 @@ def validate(
     each: Each = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a job, a schedule or a queue, with no server, and show what would be sent."""
+    """Check a job, a schedule or a queue, with no server, and show what each step would send."""
     from runbell.cli.display import views
     from runbell.cli.estimates import Estimator, describe
     from runbell.client.submission import check_schedule, is_queue, is_schedule
@@ -66,18 +67,15 @@ def validate(
         show_warnings(submission.warnings)
         raise
     estimator = Estimator()
-    warnings, estimate = (
-        [*submission.warnings, *warnings, *estimator.warnings(request)],
-        estimator.estimate(request),
-    )
+    warnings = [*submission.warnings, *warnings, *estimator.warnings(request)]
     if as_json:
-        views.print_json(_as_json(request, estimate, warnings))
+        views.print_json(_as_json(request, estimator) | {"warnings": warnings})
         return
     show_warnings(warnings)
     screen = views.Screen()
     screen.say(("Valid", "bold green"), plain(f": {what} named {request.name}."))
-    screen.say(f"Cost: {describe([estimate])}", "\n")
-    screen.say(_as_yaml(request))
+    screen.say(f"Cost: {describe([estimator.estimate(request)])}", "\n")
+    _show_steps(screen, request, estimator)
 
 
 @takes_flags(RequestFlags)
@@ -107,11 +105,17 @@ def run(
     file: inputs.File = None,
     each: Each = None,
     timeout: Annotated[
-        str | None, typer.Option(metavar="DURATION", help="Cancel the job after this long, such as 2h.")
+        str | None,
+        typer.Option(
+            metavar="DURATION", help="Cancel it after this long, such as 2h, for all steps together."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Start a job and follow it. Ctrl-C cancels it."""
+    """Start a job and follow it. Ctrl-C cancels it.
+
+    With register or then, it follows every step, and exits with the result of the last.
+    """
     from runbell.cli.display.until_end import run_to_end
 
     limit = seconds("--timeout", timeout)
@@ -150,8 +154,13 @@ def _show_valid_sweep(sweep: "Sweep", as_json: bool) -> None:
     if as_json:
         views.print_json(
             [
-                {"id": one.request.id, "params": one.values, **_as_json(one.request, estimate, warnings)}
-                for one, estimate in zip(every, estimates, strict=True)
+                {
+                    "id": one.request.id,
+                    "params": one.values,
+                    **_as_json(one.request, estimator),
+                    "warnings": warnings,
+                }
+                for one in every
             ]
         )
         return
@@ -162,12 +171,36 @@ def _show_valid_sweep(sweep: "Sweep", as_json: bool) -> None:
     screen.block(
         views.table(["ID", *first.values], ([one.request.id, *one.values.values()] for one in every))
     )
-    screen.say("\nThe first of them:\n\n", _as_yaml(first.request))
+    screen.say("\nThe first of them:\n")
+    _show_steps(screen, first.request, estimator)
 
 
-def _as_json(request: "Request", estimate: "Estimate", warnings: list[str]) -> dict[str, Any]:
-    cost = {"per_hour": estimate.per_hour, "at_most": estimate.at_most}
-    return {"kind": request.kind, "body": request.variants[0].body, "cost": cost, "warnings": warnings}
+def _show_steps(screen: "Screen", request: "Request", estimator: "Estimator") -> None:
+    from runbell.cli.display.steps import describe_register
+    from runbell.cli.estimates import describe
+
+    for number, step in enumerate((request, *request.later), 1):
+        if number > 1:
+            screen.say(("\nThen", "bold"), plain(f", step {number}: a {step.kind} job named {step.name}."))
+            screen.say(f"Cost: {describe([estimator.estimate(step)])}", "\n")
+        screen.say(_as_yaml(step))
+        if step.register_as:
+            screen.say(("\nRegister", "bold"), plain(f": {describe_register(step.register_as)}."))
+
+
+def _as_json(request: "Request", estimator: "Estimator") -> dict[str, Any]:
+    """Each step lies under the `then` of the one before, as in the request."""
+    rest: dict[str, Any] = {}
+    for step in reversed((request, *request.later)):
+        estimate = estimator.estimate(step)
+        cost = {"per_hour": estimate.per_hour, "at_most": estimate.at_most}
+        shown: dict[str, Any] = {"kind": step.kind, "body": step.variants[0].body, "cost": cost}
+        if step.register_as:
+            shown["register"] = step.register_as.model_dump(mode="json", exclude_none=True)
+        if rest:
+            shown["then"] = rest
+        rest = shown
+    return rest
 
 
 def _as_yaml(request: "Request") -> str:
@@ -221,7 +254,7 @@ def show_warnings(warnings: Iterable[str]) -> None:
 
 
 def show_started(job: Mapping[str, Any], as_json: bool, price: Price = money.cost) -> None:
-    from runbell.cli.display import views
+    from runbell.cli.display import steps, views
     from runbell.client.following import is_finished
 
     if as_json:
@@ -237,7 +270,7 @@ def show_started(job: Mapping[str, Any], as_json: bool, price: Price = money.cos
         fields |= {"Details": f"runbell status {job['id']}", "Run again": f"runbell rerun {job['id']}"}
     else:
         fields |= {
-            "Follow": f"runbell wait {job['id']}",
+            "Follow": steps.wait_command(job),
             "Logs": f"runbell logs --follow {job['id']}",
             "Cancel": f"runbell cancel {job['id']}",
         }

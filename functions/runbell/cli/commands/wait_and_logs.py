@@ -20,6 +20,10 @@ def wait(
     ] = None,
     *,
     selectors: Selectors,
+    chain: Annotated[
+        bool,
+        typer.Option("--chain", help="Also wait for register and each then, and exit with the last result."),
+    ] = False,
     timeout: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Stop waiting after this long. The jobs run on.")
     ] = None,
@@ -31,18 +35,20 @@ def wait(
     selectors.require_these_or(an_id=bool(ids))
     limit = seconds("--timeout", timeout)
     if ids and len(ids) == 1:
-        raise typer.Exit(wait_for_end(ids[0], limit, as_json))
+        raise typer.Exit(wait_for_end(ids[0], limit, as_json, chain=chain))
     client = runbell.Client()
     found = map(client.get, ids) if ids else reversed(list(selectors.find(client)))
-    jobs: list[Mapping[str, Any]] = list({job["id"]: job for job in found}.values())
+    by_id: dict[str, Mapping[str, Any]] = {job["id"]: job for job in found}
+    # Steps share their labels, so a selector finds several of one chain, which is followed only once.
+    jobs = [job for job in by_id.values() if not (chain and job.get("previous") in by_id)]
     if not jobs:
         # A script would take 0 to mean that its jobs succeeded.
         raise InvalidInput("No job matches, so there is nothing to wait for. `runbell list` shows the jobs.")
-    raise typer.Exit(_wait_for_all(client, jobs, limit, as_json))
+    raise typer.Exit(_wait_for_all(client, jobs, limit, as_json, chain))
 
 
 def _wait_for_all(
-    client: "runbell.Client", jobs: list[Mapping[str, Any]], timeout: float | None, as_json: bool
+    client: "runbell.Client", jobs: list[Mapping[str, Any]], timeout: float | None, as_json: bool, chain: bool
 ) -> int:
     from runbell.cli.display import many, views
     from runbell.cli.display.health import warn_if_ticks_stopped
@@ -53,7 +59,7 @@ def _wait_for_all(
     code: int
     try:
         warn_if_ticks_stopped(client)
-        code = many.exit_for_all(many.follow_all(client, jobs, timeout, screen))
+        code = many.exit_for_all(many.follow_all(client, jobs, timeout, screen, chain=chain), chain=chain)
     except (TimeoutError, Interrupted) as reason:
         code = reason.exit_code if isinstance(reason, Interrupted) else Exit.TIMED_OUT
         note("Stopped waiting. The unfinished jobs run on.")

@@ -13,13 +13,13 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from runbell.cli.display import views
+from runbell.cli.display import steps, views
 from runbell.cli.display.text import plain
 from runbell.cli.display.views import Job, Screen
 from runbell.cli.exits import Exit, exit_for, note
 from runbell.client import Client, NotFound
 from runbell.client.errors import Transient
-from runbell.client.following import FIRST_POLL, LONGEST_OUTAGE, SLOWEST_POLL, is_finished
+from runbell.client.following import FIRST_POLL, LONGEST_OUTAGE, SLOWEST_POLL, is_finished, is_over
 from runbell.client.listing import PAGE_SIZE
 
 FEW = 3
@@ -28,18 +28,21 @@ JOBS_A_SECOND = 50
 """Following more jobs means looking less often, since each look reads them all."""
 
 
-def follow_all(client: Client, jobs: list[Job], timeout: float | None, screen: Screen) -> list[Job]:
+def follow_all(
+    client: Client, jobs: list[Job], timeout: float | None, screen: Screen, *, chain: bool = False
+) -> list[Job]:
     """The jobs once all have ended, in the order given. Raises TimeoutError after `timeout` seconds.
 
     `jobs` is kept up to date in place, so a caller that is interrupted knows how they last stood.
+    With `chain`, each step takes the place of the one before.
     """
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     said: set[object] = set()
     pause, last_answer = FIRST_POLL, time.monotonic()
     with live_line(screen, lambda: _status(jobs)):
         while True:
-            _say_news(screen, jobs, said)
-            going = [job for job in jobs if not is_finished(job)]
+            _say_news(screen, jobs, said, chain)
+            going = [job for job in jobs if not is_over(job, chain=chain)]
             if not going:
                 return jobs
             if (left := deadline - time.monotonic()) <= 0:
@@ -47,7 +50,8 @@ def follow_all(client: Client, jobs: list[Job], timeout: float | None, screen: S
             time.sleep(min(pause, left))
             pause = min(pause * 1.25, max(SLOWEST_POLL, len(going) / JOBS_A_SECOND))
             try:
-                fresh = _read_again(client, going)
+                fresh = _read_again(client, [job for job in going if not job.get("next")])
+                fresh |= {job["id"]: _get(client, {"id": job["next"]}) for job in going if job.get("next")}
             except Transient as error:
                 if error.retry_after is not None:
                     last_answer = time.monotonic()
@@ -61,9 +65,9 @@ def follow_all(client: Client, jobs: list[Job], timeout: float | None, screen: S
                 jobs[:] = [fresh.get(job["id"], job) for job in jobs]
 
 
-def exit_for_all(jobs: Iterable[Job]) -> Exit:
+def exit_for_all(jobs: Iterable[Job], *, chain: bool = False) -> Exit:
     """For finished jobs. A failure counts for more than a cancel."""
-    codes = {exit_for(job) for job in jobs}
+    codes = {exit_for(job, chain=chain) for job in jobs}
     return next((code for code in (Exit.FAILED, Exit.CANCELLED) if code in codes), Exit.OK)
 
 
@@ -124,14 +128,19 @@ def _get(client: Client, job: Job) -> Job:
     except NotFound:
         # Only a finished job can be deleted, but how it ended is lost, so it counts as no success.
         message = "It ended and was deleted before its ending was read."
-        return {**job, "state": "deleted", "message": message, "ended_at": datetime.now(UTC).isoformat()}
+        ending = {"state": "deleted", "message": message, "ended_at": datetime.now(UTC).isoformat()}
+        return {**job, **ending, "follow_ups": {}}
 
 
-def _say_news(screen: Screen, jobs: Sequence[Job], said: set[object]) -> None:
+def _say_news(screen: Screen, jobs: Sequence[Job], said: set[object], chain: bool) -> None:
     for job in jobs:
         if is_finished(job) and job["id"] not in said:
             said.add(job["id"])
             views.show_headline(screen, job)
+        for news in steps.news_after_end(job) if chain else ():
+            if (job["id"], news.plain) not in said:
+                said.add((job["id"], news.plain))
+                screen.say(plain(job["id"]), ": ", news)
     if not screen.is_terminal:
         for why, line in _holds(jobs).items():
             if why not in said:

@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from runbell.cli.display import money, views
+from runbell.cli.display import money, steps, views
 from runbell.cli.display.text import elapsed, local_time, log_lines, plain
 from runbell.cli.exits import Interrupted, note
 from runbell.client.following import Follower, is_finished
@@ -70,7 +70,7 @@ class Progress:
         self._logs = LogPrinter()
         self._spinner = Spinner("dots" if screen.encoding.startswith("utf") else "line")
         self._shown: set[str] = set()
-        self._showed_logs = False
+        self._showed_logs = self._showed_ending = False
         self._why_held = ""
 
     def follow(self, timeout: float | None) -> None:
@@ -85,6 +85,10 @@ class Progress:
             for update in self._follower.updates(timeout):
                 if update[0] == "job":
                     self._show_changes(update[1])
+                elif update[0] == "step ended":
+                    self.show_ending()
+                elif update[0] == "next step":
+                    self._begin_step(update[1])
                 elif update[0] == "line":
                     self._showed_logs = True
                     for line in self._logs.lines(update[1]):
@@ -94,6 +98,9 @@ class Progress:
 
     def show_ending(self) -> None:
         job = self._follower.job
+        if self._showed_ending:
+            return
+        self._showed_ending = True
         views.show_headline(self._screen, job)
         if not self._showed_logs or self._follower.log_error:
             views.show_log_tail(self._screen, job)
@@ -101,7 +108,18 @@ class Progress:
             self._screen, {**views.results(job), "Cost": money.cost(job), "Output": job.get("output")}
         )
 
+    def _begin_step(self, job: views.Job) -> None:
+        self._logs, self._shown = LogPrinter(), set()
+        self._showed_logs = self._showed_ending = False
+        self._screen.say("\nNext step: ", (plain(job["id"]), "bold"))
+        views.show_fields(self._screen, {"Console": views.links(job).get("Console")})
+
     def _show_changes(self, job: views.Job) -> None:
+        if self._showed_ending:
+            for line in steps.news_after_end(job):
+                if self._is_new(line.plain):
+                    self._screen.say(line)
+            return
         for change in job.get("history") or [{"state": job["state"]}]:
             if self._is_new(repr(change)) and not is_finished(change):
                 remark = views.remark(change)
@@ -126,6 +144,8 @@ class Progress:
         place = plain(f" in {job['location']}") if job.get("location") else ""
         if why := views.why_held(job):
             place = f"  {why}"
+        if is_finished(job):
+            place, since = f"  {steps.still_owed(job)}", ""
         self._spinner.text = Text.assemble(
             plain(job["id"]), " ", views.state(job), (f"{place}  {since}", "dim")
         )

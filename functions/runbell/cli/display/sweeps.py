@@ -15,7 +15,7 @@ from runbell.cli.display.text import plain
 from runbell.cli.display.until_end import CANCEL_WAIT
 from runbell.cli.exits import Exit, Interrupted, exit_for_error, note
 from runbell.client import Client, RunbellError
-from runbell.client.following import is_finished
+from runbell.client.following import has_result, is_over
 from runbell.client.submission import Submission
 from runbell.client.sweep import LABEL, Sweep, describe
 from runbell.core.duration import format_duration
@@ -61,15 +61,16 @@ def run_sweep(sweep: Sweep, send: Send, timeout: float | None, as_json: bool) ->
         started.cancel(f"Not done after {format_duration(timeout or 0)}")
         code = Exit.TIMED_OUT if started.exit_code() == Exit.CANCELLED else started.exit_code()
     finally:
-        if started.unfinished():
-            note(f"Some jobs may not have ended. To follow them again: runbell wait {started.selector}")
+        if not all(is_over(job, chain=True) for job in started.jobs.values()):
+            again = f"runbell {started.wait_words()} {started.selector}"
+            note(f"Some jobs may not have ended. To follow them again: {again}")
     if as_json:
         views.print_json(list(started.jobs.values()))
     return code
 
 
 class _Started:
-    """The jobs of a sweep that the server has accepted, each as it was last seen."""
+    """The jobs of a sweep that the server has accepted, each as its latest step was last seen."""
 
     def __init__(self, sweep: Sweep, as_json: bool) -> None:
         self.sweep, self.selector = sweep, f"--label {LABEL}={sweep.id}"
@@ -97,7 +98,7 @@ class _Started:
         if len(self.jobs) < total:
             note(f"To submit the rest, and none twice, repeat the command with --id {id}")
         if self.jobs:
-            commands = {"List": "list", "Follow": "wait", "Cancel": "cancel"}
+            commands = {"List": "list", "Follow": self.wait_words(), "Cancel": "cancel"}
             requests = {each.request.id: each.request for each in self.sweep.combinations}
             cost = estimates.describe(
                 [self.estimator.estimate(requests[id], job) for id, job in self.jobs.items()]
@@ -109,13 +110,13 @@ class _Started:
     def follow(self, timeout: float | None) -> None:
         jobs = list(self.jobs.values())
         try:
-            follow_all(self.client, jobs, timeout, self.screen)
+            follow_all(self.client, jobs, timeout, self.screen, chain=True)
         finally:
-            self.jobs.update((job["id"], job) for job in jobs)
+            self.jobs = dict(zip(self.jobs, jobs, strict=True))
 
     def cancel(self, why: str) -> None:
         def cancel_one(id: str) -> None:
-            self.jobs[id] = self.client.cancel(id)
+            self.jobs[id] = self.client.cancel(self.jobs[id])
 
         note(f"{why}: cancelling the sweep {self.sweep.id}. Ctrl-C leaves without waiting for it to end.")
         is_confirmed = False
@@ -128,11 +129,15 @@ class _Started:
             note(f"Not every cancel was confirmed. To be sure: runbell cancel {self.selector}")
 
     def unfinished(self) -> list[str]:
-        return [id for id, job in self.jobs.items() if not is_finished(job)]
+        return [id for id, job in self.jobs.items() if not has_result(job)]
+
+    def wait_words(self) -> str:
+        first = self.sweep.combinations[0].request
+        return "wait --chain" if first.later or first.register_as else "wait"
 
     def exit_code(self) -> Exit:
         """A job that has not ended by now is being cancelled."""
-        code = exit_for_all(filter(is_finished, self.jobs.values()))
+        code = exit_for_all(filter(has_result, self.jobs.values()), chain=True)
         return code or (Exit.CANCELLED if self.unfinished() else Exit.OK)
 
 

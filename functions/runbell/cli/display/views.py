@@ -10,7 +10,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from runbell.cli.display import money
+from runbell.cli.display import money, steps
 from runbell.cli.display.text import elapsed, local_time, log_lines, number, plain
 from runbell.core.duration import format_duration
 from runbell.core.job.hardware import describe_hardware
@@ -180,6 +180,7 @@ def show_job(screen: Screen, job: Job, program: dict[str, object]) -> None:
             "Cost": money.cost(job),
             "Exit code": job.get("exit_code"),
             **results(job),
+            **steps.fields(job),
             **policy(job),
             "Remote job": job.get("remote_name"),
             "Output": job.get("output"),

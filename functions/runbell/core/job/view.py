@@ -8,6 +8,7 @@ from runbell.core.job.record import Attempt, Hold, Job
 from runbell.core.job.request import EarlyStopping
 from runbell.core.model import Instant
 from runbell.core.money import cost
+from runbell.core.retraining.chain import left_a_result
 from runbell.core.rules import Rules
 
 
@@ -86,15 +87,16 @@ def _model(job: Job) -> replies.Model | None:
 
 
 def _follow_ups(job: Job) -> dict[str, str]:
-    asked = {
-        "register": (job.register_as, job.registration.version),
-        "then": (job.chain.more, job.chain.next),
-    }
-    return {
-        name: "pending" if name in job.follow_ups or not job.terminal else "done" if result else "skipped"
-        for name, (wanted, result) in asked.items()
-        if wanted
-    }
+    def standing(name: str, done: object) -> str:
+        if name in job.follow_ups or not job.terminal:
+            return "pending"
+        return "done" if done else "failed" if left_a_result(job) else "skipped"
+
+    shown = {"register": standing("register", job.registration.version)} if job.register_as else {}
+    if job.chain.more:
+        called_off = job.chain.cancelled and not job.chain.next
+        shown["then"] = "skipped" if called_off else standing("then", job.chain.next)
+    return shown
 
 
 def _cost(job: Job, rules: Rules, now: Instant) -> replies.Cost | None:

@@ -47,7 +47,7 @@ def _apply(change: Change, observation: o.Observation) -> o.Action | None:
         case o.Judged():
             return follow_ups.judged(change, observation)
         case o.StepStarted():
-            follow_ups.step_started(change, observation)
+            return follow_ups.step_started(change, observation)
         case o.Published(sequences):
             job.journal.outbox = tuple(each for each in job.journal.outbox if each.sequence not in sequences)
         case o.NoTwins():

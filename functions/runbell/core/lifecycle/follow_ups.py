@@ -69,11 +69,17 @@ def judged(change: Change, news: o.Judged) -> o.Action | None:
     return next_action(change.job, after="register")
 
 
-def step_started(change: Change, news: o.StepStarted) -> None:
-    _settle(change.job, "then")
-    if change.job.chain.next is None:
-        change.job.chain.next = news.job_id
+def step_started(change: Change, news: o.StepStarted) -> o.Action | None:
+    job = change.job
+    _settle(job, "then")
+    if job.chain.next is None:
+        job.chain.next = news.job_id
         change.note(f"started the next step, {news.job_id}")
+    # The cancel came while the step was being submitted, and has yet to reach it.
+    if job.chain.cancelled and not news.cancelled:
+        owe(job, "then")
+        return o.FollowUp("then")
+    return None
 
 
 def _settle(job: Job, name: str) -> bool:

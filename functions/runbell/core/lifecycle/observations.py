@@ -185,6 +185,7 @@ class Judged:
 @dataclass(frozen=True, slots=True)
 class StepStarted:
     job_id: str
+    cancelled: bool = False
 
 
 @dataclass(frozen=True, slots=True)

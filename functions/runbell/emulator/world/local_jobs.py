@@ -39,7 +39,7 @@ def storage_path(data: Path, uri: str) -> Path:
     return data.joinpath("storage", *parts)
 
 
-def prepare(job: Job, data: Path) -> Json:
+def prepare(job: Job, data: Path, url: str) -> Json:
     """Make the job's output folders, and return the supervisor's plan."""
     pools = [
         (index, pool, int(pool.get("replicaCount", 1)))
@@ -53,6 +53,7 @@ def prepare(job: Job, data: Path) -> Json:
         "CLOUD_ML_PROJECT_ID": job.project_number,
         "CLOUD_ML_REGION": job.location,
         "PYTHONUNBUFFERED": "1",
+        "RUNBELL_EMULATOR_URL": url,  # Where the job finds Vertex AI, as for the Model Registry.
         "RUNBELL_GCS_MOUNT": str(data / "storage"),  # What a container has at /gcs.
     }
     # The names only tell the replicas apart: there is no network between them.

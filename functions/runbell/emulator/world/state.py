@@ -19,14 +19,18 @@ _LOCAL_STATES = {"succeeded": enums.SUCCEEDED, "cancelled": enums.CANCELLED}
 
 class World:
     def __init__(
-        self, database: Database, clock: Callable[[], float], scripts: list[outcomes.Script]
+        self,
+        database: Database,
+        clock: Callable[[], float],
+        scripts: list[outcomes.Script],
+        url: Callable[[], str],
     ) -> None:
         self.database = database
         self.jobs: dict[str, Job] = {}  # By id, oldest first.
         self.named: defaultdict[str, dict[str, Job]] = defaultdict(dict)  # By public id, then parent.
         self.pipelines: dict[str, Job] = {}  # By the id of their task's custom job.
         self.indexes: defaultdict[str, Index] = defaultdict(Index)
-        self._scripts = scripts
+        self._scripts, self._url = scripts, url
         self.now = nanos(clock())
         self.clock = clock
         self._sequence = 0
@@ -83,7 +87,7 @@ class World:
             outcomes.plan(job, script.outcome)
         elif local_jobs.is_local(job) and "EMULATOR_OUTCOME" not in outcomes.own_env(job):
             queued = outcomes.own_seconds(job, "EMULATOR_QUEUED", 0)
-            job.waiting_plan = local_jobs.prepare(job, self.database.folder)
+            job.waiting_plan = local_jobs.prepare(job, self.database.folder, self._url())
             outcomes.plan(job, outcomes.Outcome("never", queued))
         else:
             outcomes.plan(job, outcomes.unscripted(job))

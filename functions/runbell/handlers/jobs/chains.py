@@ -21,7 +21,7 @@ def start_next(services: Services, job: Job) -> o.Observation | None:
     if entry := job_records.load(services, step.id):
         if job.chain.cancelled and not entry.job.deleted:  # The cancel came between its start and this.
             controls.cancel(services, step.id)
-        return o.StepStarted(step.id)
+        return o.StepStarted(step.id, job.chain.cancelled)
     if job.chain.cancelled:
         return None
     stored = load_request(services, job.id)

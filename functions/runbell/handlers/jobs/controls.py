@@ -1,9 +1,10 @@
 """What people do with jobs that exist."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from runbell import formats
-from runbell.core.errors import Conflict, InvalidInput
+from runbell.core.errors import Conflict, InvalidInput, NotFound
 from runbell.core.job.record import Ending, Job, State
 from runbell.core.job.request import MAX_ATTEMPTS, Policy
 from runbell.core.lifecycle import observations as o
@@ -23,7 +24,12 @@ MAX_REASON_LENGTH = 300
 
 
 def cancel(services: Services, job_id: str, *, by: str | None = None, reason: str = "") -> Job:
-    return advance(services, job_records.require(services, job_id), _end_asked("cancelled", by, reason)).job
+    """Also cancels a later step, so that it does not matter whether that had just started."""
+    job = advance(services, job_records.require(services, job_id), _end_asked("cancelled", by, reason)).job
+    if job.chain.next:
+        with suppress(NotFound):
+            cancel(services, job.chain.next, by=by, reason=reason)
+    return job
 
 
 def stop(services: Services, job_id: str, *, by: str | None = None, reason: str = "") -> Job:
