@@ -138,6 +138,7 @@ def test_a_job_of_the_sdk_keeps_all_that_it_was_given(local_runbell, client):
     assert client.submit(request)["location"] == "us-central1"
     assert client.submit(request)["id"] == "moved"
     assert client.apply_schedule({"name": "s", "cron": "0 2 * * *", "request": {"job": job}})["next_runs"]
+    assert client.submit({"job": job, "then": job})["follow_ups"] == {"then": "pending"}
 
 
 @pytest.mark.usefixtures("sdk")

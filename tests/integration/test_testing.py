@@ -120,3 +120,22 @@ def test_an_upload_sets_a_schedule_off_with_the_last_object(local_runbell):
     local_runbell.advance("5m")
     [ended] = [event for event in local_runbell.events if event["type"] == "runbell.job.succeeded"]
     assert ended["job"]["params"] == {"data": "gs://acme/a.csv"}
+
+
+def test_an_upload_can_be_taken_through_a_whole_chain(local_runbell):
+    promote = {"alias": "production", "metric": "auc", "goal": "max"}
+    request = {
+        "job": JOB,
+        "printed_metrics": ["auc"],
+        "register": {"model": "churn", "serving_image": "example/serve:1", "promote": promote},
+        "then": {"job": JOB | {"args": ["${RUNBELL_MODEL}"]}},
+    }
+    client = local_runbell.client
+    client.apply_schedule({"name": "churn", "on_upload": {"prefix": "gs://data/churn/"}, "request": request})
+    local_runbell.script(logs=["auc=0.9"], name="churn")
+    local_runbell.script("failed", name="churn-step2")
+    local_runbell.upload("gs://data/churn/rows.csv")
+    local_runbell.advance("10m")
+    last = client.wait(client.get_schedule("churn")["last_run"]["job_id"], chain=True, timeout=0)
+    assert (last["state"], client.get(last["previous"])["model"]["promoted"]) == ("failed", True)
+    assert kinds(local_runbell).count("registered") == 1
