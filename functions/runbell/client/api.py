@@ -131,7 +131,10 @@ class Client(QueueMethods, WatchMethods):
 
     def metrics(self, id: JobOrId) -> dict[str, builtins.list[replies.Point]]:
         """The curves so far: for each metric's name, a list of `step` and `value`."""
-        return self._transport.fetch(replies.Curves, "GET", f"{job_path(id)}/metrics")["metrics"]
+        return self._curves(id)["metrics"]
+
+    def _curves(self, id: JobOrId) -> replies.Curves:
+        return self._transport.fetch(replies.Curves, "GET", f"{job_path(id)}/metrics")
 
     def epochs(self, id: JobOrId, *names: str) -> Iterator[replies.Epoch]:
         """Each `step` and its `metrics` once, when all of `names` have reached it. Ends with the job."""

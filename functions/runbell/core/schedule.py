@@ -1,6 +1,5 @@
 """A schedule's record, and the rules for when it fires, skips or is overdue."""
 
-import json
 from collections.abc import Iterator, Mapping
 from datetime import UTC, date, datetime
 from itertools import takewhile
@@ -17,7 +16,7 @@ from runbell.core.job import event
 from runbell.core.job.record import Job
 from runbell.core.model import Added, Instant, Model, Record, Seconds
 from runbell.core.retraining.chain import goes_on, left_a_result
-from runbell.core.text import one_line
+from runbell.core.text import one_line, quoted
 
 GRACE = 180.0
 """A slot this recent is on time, whatever `catch_up` says: ticks are a minute apart, and one may be lost."""
@@ -47,9 +46,7 @@ class Timetable(Model):
         try:
             given = date.fromisoformat(day)
         except ValueError:
-            raise InvalidInput(
-                f"date: {json.dumps(day[:64])} is not a date. Write it like {today}."
-            ) from None
+            raise InvalidInput(f"date: {quoted(day)} is not a date. Write it like {today}.") from None
         if not date(1970, 1, 2) <= given <= today:
             raise InvalidInput(
                 f"date: {given} is out of range. "

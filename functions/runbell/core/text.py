@@ -1,5 +1,6 @@
 """Making a job's text safe and short enough to store and show."""
 
+import json
 import re
 from collections.abc import Callable
 
@@ -14,6 +15,12 @@ def uncoloured(text: str) -> str:
 def printable(text: str) -> str:
     """Without terminal escapes, control characters or lone surrogates. Tabs and line feeds stay."""
     return _UNPRINTABLE.sub("", uncoloured(text))
+
+
+def quoted(text: str, limit: int = 64) -> str:
+    """The start of what someone typed, for an error. Letters stay as they are, and the unseen is escaped."""
+    literal = json.dumps(text[:limit], ensure_ascii=False)
+    return "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in literal)
 
 
 def shorten(text: str, limit: int) -> str:

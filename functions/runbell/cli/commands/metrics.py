@@ -26,7 +26,8 @@ def metrics(
 
     spreadsheet.refuse_two_forms(as_json, as_csv)
     client = runbell.Client()
-    curves = client.metrics(id)
+    found = client._curves(id)
+    curves = found["metrics"]
     if names and curves:
         if unknown := [name for name in names if name not in curves]:
             raise InvalidInput(f'{id} has no metric "{unknown[0]}". It has: {", ".join(curves)}.')
@@ -36,7 +37,7 @@ def metrics(
     elif as_csv:
         _print_csv(curves)
     elif curves:
-        charts.show_curves(views.Screen(), curves)
+        charts.show_curves(views.Screen(), curves, found.get("not_finite"))
     elif (traits := KINDS.get((job := client.get(id)).get("kind", ""))) and not traits.one_program:
         note(f"{id} is a {job['kind']} job, and only custom jobs have metrics.")
     else:

@@ -62,8 +62,10 @@ class _Canvas:
         self._cells[cell] = bits | _DOT_BITS[x % self._across][y % self._down], curve
 
 
-def show_curves(screen: Screen, metrics: Mapping[str, Series]) -> None:
-    """One chart a metric, which its val_ twin shares."""
+def show_curves(
+    screen: Screen, metrics: Mapping[str, Series], not_finite: Mapping[str, int] | None = None
+) -> None:
+    """One chart a metric, which its val_ twin shares. `not_finite` has the true counts of thinned curves."""
     width = max(NARROWEST, min(screen.width, WIDEST)) if screen.file.isatty() else PLAIN_WIDTH
     fine = bool(screen.color_system) and not screen.no_color and screen.encoding.startswith("utf")
     for index, curves in enumerate(_charts(metrics)):
@@ -72,7 +74,7 @@ def show_curves(screen: Screen, metrics: Mapping[str, Series]) -> None:
         name_width = max(len(plain(curve.name)) for curve in curves)
         for curve in curves:
             key = f"{'━' if fine else curve.mark} {plain(curve.name):<{name_width}}  "
-            screen.say((key, f"bold {curve.colour}"), _summary(curve))
+            screen.say((key, f"bold {curve.colour}"), _summary(curve, not_finite or {}))
         if any(len(curve.finite) > 1 for curve in curves):
             for line in _plot(curves, width, fine):
                 screen.say(line)
@@ -86,12 +88,12 @@ def _charts(metrics: Mapping[str, Series]) -> Iterator[list[_Curve]]:
             yield [_Curve(twin, left.pop(twin), *pen) for twin, pen in zip(names, _PENS, strict=False)]
 
 
-def _summary(curve: _Curve) -> Text:
+def _summary(curve: _Curve, not_finite: Mapping[str, int]) -> Text:
     last, values = curve.series[-1], [value for _, value in curve.finite]
     text = Text.assemble((number(last["value"]), "bold"), (f" at step {plain(last['step'])}", "dim"))
     if len(values) > 1:
         text.append(f"   min {number(min(values))}   max {number(max(values))}", "dim")
-    if missing := len(curve.series) - len(values):
+    if missing := not_finite.get(curve.name, len(curve.series) - len(values)):
         text.append(f"   {missing} not finite", "red")
     return text
 

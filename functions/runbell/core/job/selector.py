@@ -1,6 +1,5 @@
 """Which jobs are meant. The client imports this, so it loads no record at run time."""
 
-import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from runbell.core.duration import parse_duration
 from runbell.core.errors import InvalidInput
+from runbell.core.text import quoted
 
 if TYPE_CHECKING:
     from runbell.core.job.record import Job
@@ -177,4 +177,4 @@ def _read_time(text: str) -> datetime | timedelta:
 
 
 def _quoted(value: object) -> str:
-    return json.dumps(str(value)[:64])
+    return quoted(str(value))

@@ -1,11 +1,12 @@
 """Why an unfinished job needs a look.
 
-The record alone decides, with no clock, so that what is stored beside it stays true until the next write.
+The record alone decides whether it does, with no clock, so that what is stored beside it stays true until the next write.
 """
 
 from typing import NamedTuple
 
 from runbell.core.job.record import Attempt, Job
+from runbell.core.lifecycle import so_far
 from runbell.core.lifecycle.change import WARNING_NOTE
 from runbell.core.lifecycle.following import UNREACHABLE_QUIET
 from runbell.core.lifecycle.idleness import idle_for
@@ -20,7 +21,8 @@ class Trouble(NamedTuple):
     at: Instant
 
 
-def troubles(job: Job) -> list[Trouble]:
+def troubles(job: Job, now: Instant | None = None) -> list[Trouble]:
+    """With `now`, each gives the time or cost so far, and not that of the moment when it was raised."""
     if job.terminal:
         return []
     found, since, warned_at = [], job.sight.lost_since, job.sight.warned_at
@@ -35,7 +37,16 @@ def troubles(job: Job) -> list[Trouble]:
     if attempt := job.live:
         warnings = (_warning(job, name, attempt.created_at) for name in attempt.warned)
         found += [each for each in warnings if _still_stands(job, attempt, each)]
+    if now is not None:
+        found = [_restated(job, each, now) for each in found]
     return [each._replace(code="queue") if each.code == "deferred" else each for each in found]
+
+
+def _restated(job: Job, trouble: Trouble, now: Instant) -> Trouble:
+    if trouble.code not in so_far.GROWING:
+        return trouble
+    reason = trouble.message.partition(". ")[2]
+    return trouble._replace(message=f"{so_far.warning(job, trouble.code, now)} {reason}".rstrip())
 
 
 def _warning(job: Job, name: str, otherwise_at: Instant) -> Trouble:
@@ -56,6 +67,10 @@ def _still_stands(job: Job, attempt: Attempt, warning: Trouble) -> bool:
         return since is not None and threshold is not None and warning.at >= since + threshold
     if warning.code == "idle":
         return job.policy.warn.idle is not None and idle_for(job) >= job.policy.warn.idle
+    if warning.code == "cost":
+        return job.policy.warn.cost is not None
+    if warning.code == "cancel":
+        return job.state == "cancelling"
     if warning.code == "metric":
         rule = job.policy.early_stopping
         return rule is not None and rule.metric not in job.results.metrics

@@ -1,10 +1,9 @@
 """How an attempt ends, and whether another follows."""
 
 from runbell.core.diagnosis.endings import diagnose
-from runbell.core.duration import format_duration
 from runbell.core.job.record import Attempt, Ending, Intent, Job, Outcome
 from runbell.core.job.remote import Remote
-from runbell.core.lifecycle import follow_ups, holding, start_time
+from runbell.core.lifecycle import follow_ups, holding, so_far, start_time
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import Change
 from runbell.core.masking import mask_within
@@ -61,10 +60,9 @@ def ask_to_end(change: Change, ending: Ending) -> None:
 
 
 def warn_if_not_ending(change: Change, patience: Seconds, reason: str) -> None:
-    intent = change.job.cancellation.intent
-    if intent and change.now - intent.at >= patience:
-        asked = format_duration(change.now - intent.at)
-        change.warn_once("cancel", f"The job was asked to end {asked} ago, and has not. {reason}")
+    since = so_far.cancelling_since(change.job)
+    if since is not None and change.now - since >= patience:
+        change.warn_once("cancel", f"{so_far.warning(change.job, 'cancel', change.now)} {reason}")
 
 
 def remote_ended(

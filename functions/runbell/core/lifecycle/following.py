@@ -4,17 +4,19 @@ from runbell.core.duration import format_duration
 from runbell.core.job import event
 from runbell.core.job.record import Attempt, Ending, Idleness, Outcome, State
 from runbell.core.job.remote import Remote
-from runbell.core.lifecycle import idleness, start_time
+from runbell.core.lifecycle import idleness, so_far, start_time
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import Change
 from runbell.core.lifecycle.ending import ask_to_end, end_attempt, intended, warn_if_not_ending
 from runbell.core.lifecycle.thresholds import CLOCKS, counting_from
 from runbell.core.model import Instant
-from runbell.core.money.cost import dollars, reached_at, spent
+from runbell.core.money.cost import dollars, reached_at
 from runbell.core.text import one_line
 
 UNREACHABLE_QUIET = 3600.0
 """A backend that comes and goes gets one warning in this long."""
+_SETTLES_TO_CANCEL = 5
+"""A backend may take some minutes to wind a job down."""
 
 _REPORTED: dict[str, State] = {
     "queued": "queued",
@@ -41,6 +43,8 @@ def follow(change: Change, attempt: Attempt, remote: Remote) -> None:
                 attempt.idleness = Idleness(judged_to=change.now)  # It has run before, and starts afresh.
             attempt.heard_at = change.now if attempt.heard_at else attempt.started_at
         attempt.state, attempt.remote_updated_at = state, remote.updated_at
+    if state == "cancelling":
+        warn_if_not_ending(change, _SETTLES_TO_CANCEL * timing.settle, "The backend is still cancelling it.")
     if intended(job):
         if state != "cancelling":
             # Wait longer here, so that a failing cancel warns first, with its reason.
@@ -61,11 +65,10 @@ def check_cost(change: Change) -> None:
     warn, limit = job.policy.warn.cost, job.policy.limits.cost
     if intended(job) or not (warn or limit):
         return
-    so_far = f"Has cost about {dollars(spent(job, change.now))} at list prices"
     if warn and reached_at(job, warn) <= change.now:
-        change.warn_once("cost", f"{so_far} (warn.cost is {dollars(warn)}).")
+        change.warn_once("cost", so_far.warning(job, "cost", change.now))
     if limit and reached_at(job, limit) <= change.now:
-        message = f"{so_far}, past limits.cost of {dollars(limit)}."
+        message = f"{so_far.amount(job, 'cost', change.now)}, past limits.cost of {dollars(limit)}."
         ask_to_end(change, Ending(state="failed", cause="over_cost", message=message))
 
 
@@ -75,13 +78,13 @@ def check_clock(change: Change, clock: str, at: Instant | None = None) -> None:
     since = counting_from(job, clock)
     if since is None or intended(job):
         return
-    elapsed, (cause, words) = (at or change.now) - since, CLOCKS[clock]
+    now = at or change.now
+    elapsed, cause = now - since, CLOCKS[clock][0]
     warn, limit = getattr(job.policy.warn, clock), getattr(job.policy.limits, clock)
-    so_far = words.format(format_duration(elapsed))
     if warn is not None and elapsed >= warn:
-        change.warn_once(clock, f"{so_far} so far (warn.{clock} is {format_duration(warn)}).")
+        change.warn_once(clock, so_far.warning(job, clock, now))
     if limit is not None and elapsed >= limit:
-        message = f"{so_far}, past limits.{clock} of {format_duration(limit)}."
+        message = f"{so_far.amount(job, clock, now)}, past limits.{clock} of {format_duration(limit)}."
         ask_to_end(change, Ending(state="failed", cause=cause, message=message))
 
 
@@ -100,11 +103,10 @@ def sampled(change: Change, news: o.Sampled) -> None:
         return
     attempt.idleness = idleness.after(attempt, news)
     elapsed, warn, limit = idleness.idle_for(job), job.policy.warn.idle, job.policy.limits.idle
-    so_far = f"Its accelerators were under {idleness.BUSY_FROM:.0%} busy for {format_duration(elapsed)}"
     if warn and elapsed >= warn:
-        change.warn_once("idle", f"{so_far} (warn.idle is {format_duration(warn)}).")
+        change.warn_once("idle", so_far.warning(job, "idle", change.now))
     if limit and elapsed >= limit:
-        message = f"{so_far}, past limits.idle of {format_duration(limit)}."
+        message = f"{so_far.amount(job, 'idle', change.now)}, past limits.idle of {format_duration(limit)}."
         ask_to_end(change, Ending(state="failed", cause="idle", message=message))
 
 
@@ -141,7 +143,5 @@ def unreachable(change: Change, reason: str) -> None:
         sight.warned_at < since and now - sight.warned_at >= UNREACHABLE_QUIET
     )
     if unwarned and now - since >= change.timing.settle:
-        sight.warned_at, span = now, format_duration(now - since)
-        change.warn(
-            "unreachable", f"The job has been out of sight for {span}, and is left as it is. {reason}"
-        )
+        sight.warned_at = now
+        change.warn("unreachable", f"{so_far.warning(change.job, 'unreachable', now)} {reason}")

@@ -1,10 +1,9 @@
 """From an accepted request, or a failed attempt, to exactly one remote job."""
 
 from runbell.core.diagnosis.endings import refusal
-from runbell.core.duration import format_duration
 from runbell.core.job.record import Abandoned, Attempt, Claim, Ending, Job
 from runbell.core.job.remote import Remote
-from runbell.core.lifecycle import follow_ups, holding
+from runbell.core.lifecycle import follow_ups, holding, so_far
 from runbell.core.lifecycle import observations as o
 from runbell.core.lifecycle.change import Change
 from runbell.core.lifecycle.ending import end_attempt, intended
@@ -91,8 +90,8 @@ def refused(change: Change, news: o.CreateRefused) -> None:
 
 def deferred(change: Change, news: o.CreateDeferred) -> None:
     if attempt := _holder(change.job, news.token):
-        if (waited := change.now - attempt.created_at) >= DEFERRED_FOR:
-            message = f"The create call has been turned away for {format_duration(waited)}. {news.message}"
+        if change.now - attempt.created_at >= DEFERRED_FOR:
+            message = f"{so_far.warning(change.job, 'deferred', change.now)} {news.message}"
             change.warn_once("queue", message, "deferred")
         change.job.launch.not_before = change.now + change.timing.tick / 2
         _release(change, attempt)

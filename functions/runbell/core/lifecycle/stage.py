@@ -28,6 +28,8 @@ def wake_at(job: Job) -> Instant:
         return math.inf
     if _has_loose_ends(job) or job.sight.lost_since or holding.next_action(job):
         return 0
+    if attempt and attempt.state == "cancelling" and "cancel" not in attempt.warned:
+        return 0
     if stage(job) == "held":
         return thresholds.next_due(job)
     if (

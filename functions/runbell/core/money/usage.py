@@ -4,7 +4,6 @@ Hours and dollars go where they were spent: to each attempt's own cause and queu
 type of accelerator. A job itself is counted in one row only, so every grouping has the same totals.
 """
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -20,6 +19,7 @@ from runbell.core.job.request import Placement
 from runbell.core.job.selector import facets
 from runbell.core.model import Instant
 from runbell.core.money.cost import hours_run
+from runbell.core.text import quoted
 
 GROUPINGS = ("owner", "name", "queue", "cause", "accelerator", "day")
 LABEL = "label:"
@@ -145,4 +145,4 @@ def _check(by: str) -> None:
     close = get_close_matches(by[:64].lower(), GROUPINGS, 1, 0.7)
     choices = f"Use {', '.join(GROUPINGS)}, or a label's key, such as label:team."
     way_out = f"Did you mean {close[0]}?" if close else choices
-    raise InvalidInput(f"by: {json.dumps(by[:64])} is not a way to group jobs. {way_out}")
+    raise InvalidInput(f"by: {quoted(by)} is not a way to group jobs. {way_out}")

@@ -15,6 +15,7 @@ from runbell.core.lifecycle.attention import troubles
 from runbell.core.lifecycle.stage import needs_ticks, stage
 from runbell.core.metrics.ownership import directory_tags
 from runbell.core.money.usage import DAY, last_instant
+from runbell.core.text import quoted
 from runbell.handlers.records import codec
 from runbell.handlers.services import Services
 from runbell.ports import Row
@@ -43,7 +44,7 @@ def load(services: Services, job_id: str) -> Entry | None:
 def require(services: Services, job_id: str) -> Entry:
     entry = load(services, job_id)
     if entry is None or entry.job.deleted:
-        raise NotFound(f"There is no job {json.dumps(job_id[:100])}. `runbell list` shows the ids.")
+        raise NotFound(f"There is no job {quoted(job_id, 100)}. `runbell list` shows the ids.")
     return entry
 
 
