@@ -1,15 +1,19 @@
 """The dashboard in a real Chromium."""
 
+import getpass
 import math
 import re
 
 import pytest
 from playwright.sync_api import expect
 
+from runbell.core.job.selector import ENDED, LIVE
 from runbell.emulator import Outcome
 from runbell.local.http import serving
 from runbell.local.processes import listen
-from tests.support.dashboard import chromium, start, write_curves  # noqa: F401 - a fixture
+from tests.support.dashboard import chromium, start, store_jobs, write_curves  # noqa: F401 - a fixture
+from tests.support.records import NOW
+from tests.support.rig import JOB
 
 HOSTILE = "\"'></pre></svg><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}"
 REFRESH = 15_000
@@ -87,7 +91,7 @@ def test_filters_and_links_work_by_keyboard_with_no_script(rig, visit):
     page = visit(java_script_enabled=False)
 
     def tab_to(target):
-        for _ in range(20):
+        for _ in range(30):
             page.keyboard.press("Tab")
             if target.and_(page.locator(":focus")).count():
                 break
@@ -209,3 +213,222 @@ def test_an_axis_tells_close_values_apart_and_clips_no_label(rig, visit):
             "all => all.map(e => e.getBBox()).map(b => [b.x, b.width])"
         )
         assert all(0 <= left <= 400 - length for left, length in boxes)
+
+
+def test_selected_text_pauses_only_its_part_and_says_so_until_it_is_cleared(rig, visit):
+    start(rig, outcome=Outcome(running=90))
+    rig.tick()
+    page = visit("/jobs/one")
+    page.locator("h1").select_text()
+    rig.tick(2)
+    page.clock.fast_forward(REFRESH)
+    expect(page.get_by_role("status")).to_contain_text("paused")
+    expect(page.locator("#attempts")).to_contain_text("Succeeded")
+    assert page.evaluate("String(getSelection())") == "one"
+    page.mouse.click(5, 300)
+    expect(page.locator("#verdict")).to_contain_text("Succeeded")
+    expect(page.get_by_role("status")).to_have_text("")
+
+
+def test_a_refresh_keeps_the_request_open_and_focus_on_a_button(rig, visit):
+    start(rig, outcome=Outcome(running=90))
+    page = visit("/jobs/one")
+    page.locator("#request summary").press("Enter")
+    page.get_by_role("button", name="runbell rerun").focus()
+    rig.tick(3)
+    page.clock.fast_forward(REFRESH)
+    expect(page.locator("#program h2")).to_have_text("What it ran")
+    expect(page.locator("#request pre")).to_be_visible()
+    expect(page.get_by_role("button", name="runbell rerun")).to_be_focused()
+
+
+def test_warnings_keep_up_with_the_clock_and_include_a_job_left_cancelling(rig, visit):
+    start(rig, "waits", Outcome("never", queued=9000), warn={"queue": "10m"})
+    start(rig, "stuck", Outcome("never", cancel_delay=9000))
+    rig.post("jobs/stuck/cancel")
+    rig.tick(every=600)
+    page = visit()
+    expect(page.locator("#attention")).to_contain_text("Waited 10m to start")
+    rig.tick(every=3000)
+    page.clock.fast_forward(REFRESH)
+    for place in ("#attention", "#jobs"):
+        expect(page.locator(place)).to_contain_text("Waited 1h to start")
+        expect(page.locator(place)).to_contain_text("asked to end 1h ago, and has not. The backend is still")
+    page.goto("/jobs/waits")
+    expect(page.locator("#verdict")).to_contain_text("Waited 1h to start")
+
+
+def test_after_back_the_form_agrees_with_the_list(rig, visit):
+    fail_with(rig, "bad")
+    start(rig, "other")
+    page = visit("/?name=bad")
+    page.get_by_label("Name").fill("other")
+    page.locator("summary").click()
+    page.get_by_role("checkbox", name="Running").check()
+    page.get_by_label("Cause").select_option("quota")
+    page.get_by_role("button", name="Filter").click()
+    page.wait_for_url("/?name=other&state=running&cause=quota")
+    page.go_back()
+    expect(page.locator("tbody .id")).to_have_text(["one"])
+    assert page.evaluate("[...new FormData(document.forms[0])]") == [["name", "bad"]]
+
+
+def test_each_selector_filters_the_list_and_survives_the_form(rig, visit):
+    rig.http.put("/v1/queues/gpus", json={"capacity": {"jobs": 1}})
+    start(rig, "old", Outcome("out_of_memory"), labels={"team": "a", "tier": "x"}, owner="growth")
+    rig.tick(2, every=3600)
+    start(rig, "first", labels={"team": "a", "tier": "y"}, queue="gpus")
+    rig.clock.now += 1
+    start(rig, "second", queue="gpus", warn={"queue": "1m"})
+    rig.tick(2)
+    page = visit()
+    for query, ids in {
+        "id=eco": ["second"],
+        "label=team%3Da&label=tier%3Dx": ["old"],
+        "state=held&state=failed": ["second", "old"],
+        "state=attention&state=failed": ["second", "old"],
+        "owner=growth&cause=out_of_memory&until=1h": ["old"],
+        "queue=gpus&since=1h": ["second", "first"],
+    }.items():
+        page.goto(f"/?{query}&other=1")
+        page.get_by_role("button", name="Filter").press("Enter")
+        page.wait_for_url(f"/?{query}")
+        expect(page.locator("tbody .id")).to_have_text(ids)
+    expect(page.locator("tbody tr").first).to_contain_text("(warn.queue is 1m). 1st in gpus")
+    page.goto("/?id=old")
+    expect(page.locator("tbody tr")).to_contain_text(re.compile(r"\$0.00.*growth", re.S))
+
+
+def test_a_bad_filter_is_explained_and_stays_in_the_form(visit):
+    page = visit("/?name=kept&since=yesterday")
+    expect(page.get_by_role("alert")).to_contain_text('since: "yesterday" is not a duration ago')
+    expect(page.get_by_label("Name")).to_have_value("kept")
+    page.get_by_label("Created since").fill("1d")
+    page.keyboard.press("Enter")
+    expect(page.locator("#jobs")).to_have_text("No jobs match.")
+
+
+def test_newer_goes_back_one_page_at_a_time(rig, visit):
+    store_jobs(rig, range(80), state="failed")
+    page = visit("/?state=failed")
+    for link, top in [
+        ("Older", 54),
+        ("Older", 29),
+        ("Older", 4),
+        ("Newer", 29),
+        ("Newer", 54),
+        ("Newer", 79),
+    ]:
+        page.get_by_role("link", name=link).click()
+        expect(page.locator("tbody .id").first).to_have_text(f"job-{top}")
+    expect(page.locator(".pages a")).to_have_text(["Older →"])
+    assert page.url.endswith("/?state=failed")
+
+
+def test_the_tiles_add_up_to_the_total_and_each_counts_its_own_list(rig, visit):
+    for number, state in enumerate((*LIVE, *ENDED)):
+        store_jobs(rig, [number, 3600 + number], state=state)
+    rig.clock.now = NOW + 4000
+    page = visit()
+    for query, each in (("", 2), ("since=1h", 1)):
+        page.goto(f"/?{query}")
+        expect(page.locator("#states b")).to_have_text([str(11 * each), *[str(each)] * 11])
+        page.locator("#states a", has_text="Held").click()
+        expect(page.locator("tbody .state")).to_have_text(["Held"] * each)
+    page.goto("/?owner=growth")
+    expect(page.locator("#counts")).to_contain_text("not counted")
+
+
+def test_an_overdue_schedule_shows_on_a_phones_first_screen(rig, visit):
+    store_jobs(rig, range(25), state="failed")
+    schedule = {"cron": "0 9 * * *", "request": {"job": JOB}, "expect_success_every": "5m"}
+    rig.http.put("/v1/schedules/nightly", json=schedule)
+    rig.tick(every=600)
+    page = visit(viewport={"width": 375, "height": 600})
+    expect(page.get_by_role("heading", name="A schedule is overdue")).to_be_in_viewport()
+    page.get_by_role("link", name="nightly").click()
+    expect(page.locator(".schedule")).to_be_in_viewport()
+
+
+def test_no_link_leads_to_a_deleted_job(rig, visit):
+    rig.http.put("/v1/schedules/nightly", json={"cron": "0 9 * * *", "request": {"job": JOB}})
+    rig.post("schedules/nightly/trigger", id="run")
+    rig.tick(2)
+    rig.post("jobs/run/rerun", id="again")
+    page = visit()
+    for links in (1, 0):
+        for path, place in (("/", "#schedules"), ("/jobs/again", "#facts")):
+            page.goto(path)
+            expect(page.locator(f"{place} a[href$='jobs/run']")).to_have_count(links)
+            assert ("(deleted)" in page.locator(place).inner_text()) == (not links)
+        rig.http.delete("/v1/jobs/run")
+
+
+def test_a_missing_id_is_shown_as_it_was_typed(visit):
+    expect(visit("/jobs/größe-訓練").locator("#error")).to_contain_text('no job "größe-訓練"')
+
+
+def test_a_copied_command_names_this_server(rig, visit):
+    page = visit(permissions=["clipboard-read", "clipboard-write"])
+    start(rig)
+    prefix = f"RUNBELL_URL={page.url.rstrip('/')} runbell"
+    for command in ("""run --image local -- python -c "print('hello')\"""", "logs one"):
+        page.get_by_role("button", name="Copy").first.press("Enter")
+        expect(page.get_by_role("button", name="Copied")).to_be_visible()
+        assert page.evaluate("navigator.clipboard.readText()") == f"{prefix} {command}"
+        page.goto("/jobs/one")
+    assert "RUNBELL_URL" not in rig.http.get("/jobs/one", base_url="http://localhost:8470").text
+
+
+def test_a_jobs_page_shows_what_it_ran_and_none_of_its_secrets(rig, visit):
+    job = {"command": ["python", "train.py"], "args": ["two words", "--token=s3cr3t-one"]}
+    job["env"] = {"DB_PASSWORD": "s3cr3t-two"}
+    start(rig, job=job, params={"lr": "1e-4", "copy": "s3cr3t-two"}, labels={"sweep": "rates"})
+    start(rig, "packed", job=job, source="gs://acme/code.tar.gz", setup="pip install .")
+    page = visit("/jobs/one")
+    facts = ["example/train:1", "python train.py", "'two words' --token=***", "copy=*** lr=1e-4"]
+    expect(page.locator("#program dd")).to_have_text(facts)
+    expect(page.get_by_role("link", name="rates", exact=True)).to_have_attribute("href", "../sweeps/rates")
+    assert "s3cr3t" not in page.content()
+    page.goto("/jobs/packed")
+    packed = [facts[0], "gs://acme/code.tar.gz", "pip install .", " ".join(facts[1:3])]
+    expect(page.locator("#program dd")).to_have_text(packed)
+    assert "s3cr3t" not in page.content()
+
+
+def details(page):
+    names, values = (page.locator(f"#facts {tag}").all_inner_texts() for tag in ("dt", "dd"))
+    return dict(zip(names, values, strict=True))
+
+
+def test_a_jobs_page_says_whose_it_is_what_it_costs_and_why_it_waits(rig, visit):
+    rig.http.put("/v1/queues/gpus", json={"capacity": {"jobs": 1}})
+    start(rig, owner="growth", queue="gpus")
+    start(rig, "held", job={"machine": "z9-unheard-4"}, queue="gpus")
+    rig.tick(every=3600)
+    page = visit("/jobs/held")
+    expect(page.locator("#verdict")).to_contain_text(rig.job("held")["hold"]["message"])
+    expect(page.get_by_role("link", name="gpus")).to_have_attribute("href", "../queues")
+    assert details(page)["Cost"].startswith("Unknown")
+    rig.post("jobs/one/cancel")
+    rig.tick()
+    page.goto("/jobs/one")
+    shown, user = details(page), getpass.getuser()
+    assert [shown[name] for name in ("Owner", "Submitted by", "Cancelled by")] == ["growth", user, user]
+    assert shown["Cost"].startswith(f"${rig.job()['cost']['usd']:.2f}\nAn estimate at list prices")
+
+
+def test_an_ended_jobs_page_goes_on_to_show_its_model_and_next_step(rig, visit):
+    rig.configure(staging_bucket="acme")
+    rig.emulator.model_upload_time = 100
+    register = {"model": "churn", "serving_image": "example/serve:1"}
+    start(rig, outcome=Outcome(), register=register, then={"job": JOB})
+    rig.tick()
+    page = visit("/jobs/one")
+    expect(page.locator("#verdict")).to_contain_text("Succeeded")
+    expect(page.locator("#facts")).to_contain_text("Not registered yet")
+    rig.tick(5)
+    page.clock.fast_forward(REFRESH)
+    expect(page.locator("#facts")).to_contain_text("churn, version 1")
+    page.get_by_role("link", name=rig.job()["next"], exact=True).click()
+    expect(page.locator("dt:text('Previous step') + dd a")).to_have_text("one")

@@ -10,11 +10,9 @@ import pytest
 import yaml
 
 from runbell.emulator import Fault, Outcome
-from runbell.handlers.records import job_records
 from runbell.web.dashboard import charts, overview
-from tests.support.dashboard import start, write_curves
-from tests.support.job_kinds import TUNING
-from tests.support.records import NOW, record
+from tests.support.dashboard import start, store_jobs, write_curves
+from tests.support.job_kinds import BATCH, PIPELINE, SUBMARINE, TUNING
 from tests.support.rig import JOB
 
 
@@ -32,18 +30,12 @@ def troubled(rig):
     return listed(rig, "/?state=attention")
 
 
-def store_jobs(rig, numbers, **changes):
-    for number in numbers:
-        job = record(id=f"job-{number}", created_at=NOW + number, **changes)
-        rig.store.put("jobs", job.id, job_records.job_row(rig.services, job))
-
-
 def test_a_stuck_job_needs_attention_until_it_starts(rig):
     start(rig, outcome=Outcome("never", queued=400), warn={"queue": "2m"})
     rig.tick()
     assert troubled(rig) == []
     rig.tick(2)
-    assert "Stuck in the queue one Waited 2m to start" in text(rig)
+    assert "Stuck in the queue one Waited 3m to start" in text(rig)
     assert troubled(rig) == ["one"]
     rig.tick(5)
     assert troubled(rig) == []
@@ -91,6 +83,77 @@ def test_a_retry_needs_attention_until_the_next_attempt_is_under_way(rig):
     assert troubled(rig) == []
 
 
+@pytest.mark.parametrize("outside", [False, True])
+def test_a_job_left_cancelling_is_warned_of_once_however_it_was_cancelled(rig, outside):
+    start(rig, outcome=Outcome("never", cancel_delay=3600))
+    for number in range(12):  # Enough for ticks to read only the records that are due.
+        start(rig, f"other-{number}")
+    rig.tick()
+    if outside:
+        job = job_records.require(rig.services, "one").job
+        rig.services.backends["custom"].cancel(job.scope, job.live.remote_name)
+    else:
+        rig.post("jobs/one/cancel")
+    rig.tick(9)
+    assert (rig.job()["state"], troubled(rig)) == ("cancelling", [])
+    rig.tick(2)
+    assert troubled(rig) == ["one"]
+    rig.tick(2, every=600)
+    assert rig.warnings() == ["cancel"]
+    rig.tick(every=3600)
+    assert (rig.job()["state"], troubled(rig)) == ("cancelled", [])
+
+
+@pytest.mark.parametrize(
+    ("warn", "fault", "said"),
+    [
+        ({"run": "2m"}, None, "Ran for 2h so far (warn.run is 2m)."),
+        ({"silence": "2m"}, None, "Logged nothing for 2h so far"),
+        ({"idle": "10m"}, None, "busy for 1h 5"),
+        ({"cost": 0.1}, None, "Costing a lot Has cost about $1."),
+        ({}, Fault("any", times=None), "out of sight for 1h 40m, and is left as it is. Vertex AI"),
+        ({}, Fault("create", 429, "No room.", times=None), "turned away for 2h. "),
+    ],
+)
+def test_a_warning_gives_the_time_or_cost_so_far(rig, warn, fault, said):
+    if fault and fault.status == 429:
+        rig.emulator.fail(fault)
+    start(rig, outcome=Outcome("never", idle_after=0), job={"accelerator": "T4:1"}, warn=warn)
+    if fault:
+        rig.emulator.fail(fault)
+    rig.tick(6, every=1200)
+    assert said in text(rig, "/jobs/one").partition("Noticed")[0]
+
+
+def test_a_whole_id_finds_a_job_beyond_the_reach_of_one_search(rig):
+    store_jobs(rig, range(200), state="failed")
+    assert listed(rig, "/?id=JOB-7")[0] == "job-7"
+    assert listed(rig, "/?id=job-7&state=running") == []
+    assert "No job matches back to" in text(rig, "/?id=b-20")
+
+
+@pytest.mark.parametrize(
+    ("job", "said"),
+    [
+        (TUNING, "Image train:1"),
+        (BATCH, 'models/7 Input gs://acme/in.jsonl Parameters {"'),
+        (PIPELINE, "Pipeline nightly Parameters"),
+        (SUBMARINE, "Image train:1 Command python train.py --out ${HOME}"),
+    ],
+    ids=["tuning", "batch", "pipeline", "submarine"],
+)
+def test_each_kind_of_job_shows_what_it_ran(rig, job, said):
+    rig.configure(submarine_url=rig.emulator.url)
+    rig.submit(job=yaml.safe_load(job))
+    assert said in text(rig, "/jobs/one")
+
+
+def test_a_jobs_page_opens_without_its_request(rig):
+    start(rig, params={"lr": "0.1"})
+    with rig.broken(rig.store, "blob"):
+        assert "Image example/train:1 down" in text(rig, "/jobs/one")
+
+
 def test_reads_do_not_grow_with_the_number_of_jobs(rig, monkeypatch):
     reads = []
 
@@ -113,11 +176,14 @@ def test_reads_do_not_grow_with_the_number_of_jobs(rig, monkeypatch):
         if not name.startswith("_") and name != "put":
             monkeypatch.setattr(rig.store, name, counted(getattr(rig.store, name)))
     paths = ["/", "/?state=retrying&name=one", "/?label=team=none", "/jobs/job-1"]
-    store_jobs(rig, range(40), state="retrying")
+    paths += ["/?id=none", "/?id=job-1&state=failed", "/?cause=quota&queue=none&since=9999d"]
+    paths += ["/?owner=none", "/?state=attention&state=failed&state=stopped"]
+    store_jobs(rig, range(200), state="retrying")
     few = [cost(path) for path in paths]
-    store_jobs(rig, range(40, 1100), state="retrying")
+    store_jobs(rig, range(200, 1000), state="retrying")
     assert [cost(path) for path in paths] == few
-    assert few[0] == 40
+    store_jobs(rig, range(1000, 1100), state="retrying")
+    assert cost("/") == few[0] == 46
     assert "Needs attention 1,000+" in text(rig)
 
 
@@ -208,7 +274,13 @@ def test_every_finite_point_lands_inside_its_chart(values):
         ("/assets/routes.py", 404, "Not Found"),
         ("/?state=busy", 400, "state must be one of"),
         ("/?label=team", 400, "KEY=VALUE"),
-        ("/?label=a=1&label=b=2", 400, "one label"),
+        ("/?label=a=1&label=a=2", 400, "is given twice"),
+        ("/?name=a&name=b", 400, "name is given more than once"),
+        ("/?owner=a&owner=b", 400, "owner is given more than once"),
+        ("/?onwer=a", 400, "Did you mean owner?"),
+        ("/?cause=stockot", 400, "Did you mean stockout?"),
+        ("/?cause=größe", 400, "größe"),
+        ("/?since=1h&until=2h", 400, "is not before until"),
         ("/?page_token=x", 400, "page_token"),
     ],
 )

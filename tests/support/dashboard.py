@@ -11,6 +11,8 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from runbell.emulator import Outcome
+from runbell.handlers.records import job_records
+from tests.support.records import NOW, record
 from tests.support.rig import JOB
 
 _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -19,6 +21,12 @@ _QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", 
 def start(rig, job_id="one", outcome=None, job=None, **request):
     rig.emulator.script(outcome or Outcome("never"))
     rig.submit(job_id, JOB | {"output": f"gs://out/{job_id}"} | (job or {}), **request)
+
+
+def store_jobs(rig, numbers, **changes):
+    for number in numbers:
+        job = record(id=f"job-{number}", created_at=NOW + number, **changes)
+        rig.store.put("jobs", job.id, job_records.job_row(rig.services, job))
 
 
 def write_curves(rig, job_id, curves, folder="train"):

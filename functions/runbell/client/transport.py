@@ -21,12 +21,12 @@ from runbell.client.errors import (
     Transient,
     Unavailable,
 )
+from runbell.core.address import DEFAULT_URL
 from runbell.core.ids import is_id, job_id
 
 Json = Mapping[str, Any]
 Shape = TypeVar("Shape")
 
-DEFAULT_URL = "http://127.0.0.1:8470"
 CONNECT_TIMEOUT = 5.0
 READ_TIMEOUT = 60.0
 """Longer than the server's own wait for a backend."""

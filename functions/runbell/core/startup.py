@@ -63,6 +63,14 @@ def started_by_script(program: Sequence[str], archive: str, setup: str) -> dict[
     }
 
 
+def own_arguments(command: Sequence[str]) -> tuple[str, str] | None:
+    """The archive and the setup command, if this `command` is from `started_by_script`."""
+    match command:
+        case ["/bin/sh", "-c", _, "runbell", archive, _, setup]:
+            return as_typed(archive), as_typed(setup)
+    return None
+
+
 def as_typed(word: str) -> str:
     """What the program is given for a word of `args`."""
     return word.replace(f"${_GAP}", "$")

@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 from flask import request
+from werkzeug.datastructures import MultiDict
 
 from runbell.core.errors import InvalidInput
 from runbell.core.job.selector import Selector, refuse_near_misses
@@ -19,8 +20,8 @@ class Selection(NamedTuple):
         return f"{token}.{self.now}" if token and (self.selector.since or self.selector.until) else token
 
 
-def read_selection(clock: float) -> Selection:
-    query = request.args
+def read_selection(clock: float, query: "MultiDict[str, str] | None" = None) -> Selection:
+    query = request.args if query is None else query
     refuse_near_misses(query)
     token, now = query.get("page_token") or None, int(clock * 1000)
     if pinned := re.fullmatch(r"(.+)\.([0-9]{1,14})", token or ""):

@@ -1,6 +1,6 @@
 """Why an unfinished job needs a look.
 
-The record alone decides whether it does, with no clock, so that what is stored beside it stays true until the next write.
+The record alone decides, with no clock, so that what is stored beside it stays true until the next write.
 """
 
 from typing import NamedTuple

@@ -12,6 +12,7 @@ from datetime import datetime
 from runbell.core.errors import InvalidInput
 from runbell.core.job.record import Job
 from runbell.core.job.selector import ENDED, UNFINISHED, Selector
+from runbell.core.lifecycle.attention import troubles
 from runbell.handlers.records import codec, job_records
 from runbell.handlers.services import Services
 from runbell.ports import Store, Stored
@@ -25,24 +26,30 @@ _WITH_A_CAUSE = (UNFINISHED, "stopped", "cancelled", "failed")
 
 
 def list_jobs(
-    services: Services, selector: Selector, *, page_token: str | None = None, page_size: int = 50
+    services: Services,
+    selector: Selector,
+    *,
+    page_token: str | None = None,
+    page_size: int = 50,
+    in_id: str = "",
 ) -> tuple[list[Job], str | None]:
-    """Newest first, with the token of the next page. A page may be short, or empty, and not the last."""
+    """Newest first, with the token of the next page. A page may be short, or empty, and not the last.
+
+    `in_id` keeps to the jobs whose id has that text in it.
+    """
     if page_token and not re.fullmatch(r"\d{20}-[\w-]{1,63}", page_token):
         raise InvalidInput("page_token is not one that this API gave out. Start again without it.")
     store, tags = services.store, _common_tags(selector)
     if selector.states == (job_records.ATTENTION,):
         selector = replace(selector, states=())  # Only its tag tells.
-    # A job's time is shown, and so matched, to the millisecond.
-    oldest = edge(_micros(selector.since) - 1) if selector.since else edge(0)
-    newest = edge(_micros(selector.until) + 1001) if selector.until else None
+    oldest, newest = orders_of(selector)
     before = min(filter(None, (page_token, newest)), default=None)
     jobs: list[Job] = []
     scanned, floor, scans = tags, oldest, 0
     while scans < MAX_SCANS:
         found = [each for each in _merged(store, scanned, before, page_size + 1) if _order(each) >= floor]
         for job, stored in codec.readable(Job, found[:page_size]):
-            if selector.matches_record(job):
+            if in_id in job.id and selects(selector, job):
                 jobs.append(job)
                 if len(jobs) == page_size:
                     return jobs, None if stored is found[-1] and floor == oldest else stored.order
@@ -56,6 +63,19 @@ def list_jobs(
         else:
             scanned, floor, before = tags, oldest, floor
     return jobs, before
+
+
+def selects(selector: Selector, job: Job) -> bool:
+    """The dashboard's selectors may have `attention` among their states."""
+    if job_records.ATTENTION in selector.states and troubles(job):
+        selector = replace(selector, states=())
+    return selector.matches_record(job)
+
+
+def orders_of(selector: Selector) -> tuple[str, str | None]:
+    """What `since` and `until` come to. A job's time is shown, and so matched, to the millisecond."""
+    oldest = edge(_micros(selector.since) - 1) if selector.since else edge(0)
+    return oldest, edge(_micros(selector.until) + 1001) if selector.until else None
 
 
 def _common_tags(selector: Selector) -> list[str]:

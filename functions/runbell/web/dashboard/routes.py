@@ -1,31 +1,35 @@
 """The pages. Every link is relative, since a proxy may serve them under any prefix."""
 
 import functools
-from dataclasses import replace
+import shlex
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 from urllib.parse import urlencode
 
 from flask import Blueprint, Response, abort, request
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from runbell.core.address import DEFAULT_URL
 from runbell.core.duration import format_duration
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import digest
-from runbell.core.job.record import State
-from runbell.core.job.selector import parse_labels
-from runbell.core.job.view import rfc3339, view
+from runbell.core.job.request import CAUSES
+from runbell.core.job.view import rfc3339
 from runbell.core.lifecycle.attention import troubles
 from runbell.core.lifecycle.change import WARNING_NOTE
+from runbell.core.money.cost import dollars
 from runbell.core.text import printable
 from runbell.handlers.health.report import health
 from runbell.handlers.jobs.metrics import read_metrics
+from runbell.handlers.queues.queues import views_of
 from runbell.handlers.records import job_records
 from runbell.handlers.services import Services, report
 from runbell.ports import Unavailable
 from runbell.web.dashboard import charts, timeline, words
-from runbell.web.dashboard.overview import Filters, overview
-from runbell.web.http import problem
+from runbell.web.dashboard.filters import STATES, Filters
+from runbell.web.dashboard.overview import gone, overview
+from runbell.web.dashboard.program import program
+from runbell.web.http import is_deployed, problem
 
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
@@ -34,8 +38,12 @@ POLICY = (
 
 _HERE = Path(__file__).parent
 _HTML = "text/html; charset=utf-8"
-_STATIC = {"dashboard.css": "text/css", "refresh.js": "text/javascript", "icon.svg": "image/svg+xml"}
-_STATES = (job_records.ATTENTION, job_records.UNFINISHED, *get_args(State))
+_STATIC = {
+    "dashboard.css": "text/css",
+    "refresh.js": "text/javascript",
+    "controls.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 
 
 def dashboard_routes(services: Services) -> Blueprint:
@@ -47,17 +55,21 @@ def dashboard_routes(services: Services) -> Blueprint:
 
     @routes.get("/")
     def first_page() -> Response:
-        filters = _filters()
-        found = overview(services, filters)
+        filters = Filters.of_request()
+        form = {"filters": filters, "states": STATES, "causes": CAUSES}
+        try:
+            found = overview(services, filters, filters.selection(services.clock()))
+        except InvalidInput as error:
+            refusal = page("bad_filter.html", problems=error.problems, health=None, **form)
+            refusal.status_code = 400
+            return refusal
         return page(
             "overview.html",
             found=found,
             health=found.health,
-            filters=filters,
-            states=_STATES,
-            link=functools.partial(_link, filters),
-            empty=filters == Filters() and not found.counts[None],
+            empty=not (filters.used or found.jobs or any(found.counts.values())),
             emulated=bool(services.settings.emulator_url),
+            **form,
         )
 
     @routes.get("/jobs/<job_id>")
@@ -73,11 +85,14 @@ def dashboard_routes(services: Services) -> Blueprint:
         return page(
             "job.html",
             job=job,
-            links=view(job, services.rules, services.clock())["links"],
+            shown=views_of(services, [job])[0],
+            program=program(services, job),
+            gone=gone(
+                services, [each for each in (job.rerun_of, job.chain.previous, job.chain.next) if each]
+            ),
             health=None if job.terminal else health(services),
             lanes=timeline.lanes(job, services.clock(), services.rules.dialect(job)),
             charts=drawn,
-            link=functools.partial(_link, Filters()),
         )
 
     @routes.get("/assets/<name>")  # The Functions Framework keeps /static for itself.
@@ -100,26 +115,15 @@ def error_page(error: Exception) -> Response:
     return response
 
 
-def _filters() -> Filters:
-    state, name, token = (
-        request.args.get(key, "").strip() or None for key in ("state", "name", "page_token")
-    )
-    if state is not None and state not in _STATES:
-        raise InvalidInput(f"state must be one of {', '.join(_STATES)}.")
-    labels = [
-        (key.strip(), value.strip()) for key, value in parse_labels(request.args.getlist("label")).items()
-    ]
-    if len(labels) > 1:
-        raise InvalidInput("The dashboard filters by one label. `runbell list` takes several.")
-    return Filters(state, name, labels[0] if labels else None, token)
+def _jobs_link(**filters: str) -> str:
+    return f"{_root()}?{urlencode(filters)}"
 
 
-def _link(filters: Filters, **changes: Any) -> str:
-    """The first page with other filters, from its top unless a page is named."""
-    new = replace(filters, **{"page_token": None} | changes)
-    given = vars(new) | {"label": new.label and "=".join(new.label)}
-    query = urlencode({key: value for key, value in given.items() if value})
-    return f"{_root()}?{query}" if query else _root()
+def _runbell() -> str:
+    """How a command must begin to reach this server. A deployed one may be behind any address."""
+    url = request.host_url.rstrip("/")
+    found_anyway = is_deployed() or url.replace("localhost", "127.0.0.1") == DEFAULT_URL
+    return "runbell" if found_anyway else f"RUNBELL_URL={shlex.quote(url)} runbell"
 
 
 def _root() -> str:
@@ -149,6 +153,9 @@ def _templates() -> Environment:
     templates.globals.update(
         root=_root,
         static=lambda name: f"{_root()}assets/{name}?v={digest(_static(name))}",
+        jobs_link=_jobs_link,
+        runbell=_runbell,
+        deployed=is_deployed,
         troubles=troubles,
         run_time=timeline.run_time,
         words=words,
@@ -161,5 +168,6 @@ def _templates() -> Environment:
         instant=words.instant,
         number=words.number,
         capped=words.capped,
+        dollars=dollars,
     )
     return templates

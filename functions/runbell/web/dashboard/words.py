@@ -1,20 +1,23 @@
 """States, causes, times and numbers, as the pages word them."""
 
+from collections.abc import Collection
 from datetime import UTC, datetime
 
 from runbell.core.alerts.alert import by_interest
 from runbell.core.duration import format_duration
-from runbell.core.job.record import Job
+from runbell.core.job.record import Job, Note
 from runbell.core.job.request import Placement
 from runbell.core.model import Instant
 from runbell.web.dashboard.overview import MAX_COUNT
 
 _STATES = {None: "All jobs", "attention": "Needs attention"}
+_UPDATES = ("job updated", "settings updated")
 _TROUBLES = {
     "queue": "Stuck in the queue",
     "run": "Running long",
     "silence": "Went silent",
     "idle": "Accelerators idle",
+    "cost": "Costing a lot",
     "unreachable": "Out of sight",
     "cancel": "Not ending",
     "metric": "Cannot stop early",
@@ -34,6 +37,7 @@ _CAUSES = {
     "run_timeout": "It ran past its time limit",
     "silent": "It logged nothing for too long",
     "idle": "Its accelerators were idle for too long",
+    "over_cost": "It ran past its cost limit",
     "diverged": "Training diverged",
     "expired": "It expired",
     "partial": "It only partly succeeded",
@@ -57,7 +61,19 @@ def trouble(code: str) -> str:
 def headline(job: Job) -> str:
     if job.outcome.cause:
         return _CAUSES.get(job.outcome.cause, job.outcome.cause)
+    if job.state == "held":
+        return "Waiting for a place in its queue"
     return f"{state(job.state)} in {job.placement.location}"
+
+
+def end_asked(job: Job) -> Note | None:
+    """The history's entry for the cancel or stop that someone asked for, if it names them."""
+    asked = (
+        note
+        for note in job.journal.history
+        if note.by and note.state in ("cancelling", "cancelled", "stopped") and note.note not in _UPDATES
+    )
+    return next(asked, None)
 
 
 def hardware(placement: Placement) -> str:
@@ -100,6 +116,10 @@ def number(value: object) -> str:
     # An accuracy of 0.99999 must not pass for a perfect one.
     texts = (f"{value:.{digits}g}" for digits in range(4, 18))
     return next(text for text in texts if abs(float(text)) != 1 or abs(value) == 1)
+
+
+def total(counts: Collection[int]) -> str:
+    return f"{sum(counts):,}{'+' * (max(counts) >= MAX_COUNT)}"
 
 
 def capped(count: int) -> str:
