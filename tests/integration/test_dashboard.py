@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from runbell.emulator import Fault, Outcome
+from runbell.handlers.records import job_records
 from runbell.web.dashboard import charts, overview
 from tests.support.dashboard import start, store_jobs, write_curves
 from tests.support.job_kinds import BATCH, PIPELINE, SUBMARINE, TUNING
