@@ -11,7 +11,8 @@ from types import SimpleNamespace
 import pytest
 
 from runbell import Client
-from runbell.cli import bulk, ranking
+from runbell.cli import bulk
+from runbell.core.metrics import ranking
 from runbell.cli.display import many
 from runbell.cli.display.views import Screen
 from runbell.client.errors import Transient

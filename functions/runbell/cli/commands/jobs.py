@@ -112,7 +112,7 @@ def list_jobs(
 
 
 def _ranked(jobs: list[Mapping[str, Any]], metric: str) -> list[Mapping[str, Any]]:
-    from runbell.cli import ranking
+    from runbell.core.metrics import ranking
 
     names = {name for job in jobs for name in ranking.metrics_of(job)}
     highest = ranking.higher_is_better(jobs, metric)

@@ -13,6 +13,7 @@ from runbell.cli.display.health import warn_if_ticks_stopped
 from runbell.cli.display.text import plain
 from runbell.cli.exits import note
 from runbell.cli.options import AsJson, Variables, pairs
+from runbell.core.queues import wording
 
 if TYPE_CHECKING:
     from runbell.client import Client
@@ -52,7 +53,7 @@ def list_queues(as_json: AsJson = False) -> None:
                 _used(q, "jobs"),
                 q["held"],
                 money.spending(q),
-                _match(q),
+                wording.takes(q),
             )
             for q in queues
         ]
@@ -100,12 +101,12 @@ def _show(client: "Client", queue: Queue, as_json: bool) -> None:
         screen.say(
             (plain(queue["name"]), "bold"), " ", (state, "green" if state == "open" else "bold yellow")
         )
-        fields = {"Takes": _match(queue), "GPUs": _used(queue, "accelerators"), "Jobs": _used(queue, "jobs")}
+        fields = {"Takes": wording.takes(queue), "GPUs": _used(queue, "accelerators"), "Jobs": _used(queue, "jobs")}
         views.show_fields(
             screen,
             {
                 **fields,
-                "Shared": _share(queue),
+                "Shared": wording.sharing(queue),
                 "Held": queue["held"],
                 "Spent": f"{money.spending(queue)} {money.ESTIMATE}",
             },
@@ -135,19 +136,3 @@ def _state(queue: Queue) -> str:
 def _used(queue: Queue, what: str) -> str:
     used, cap = queue["used"][what], queue["capacity"].get(what)
     return str(used) if cap is None else f"{used} of {cap}"
-
-
-def _match(queue: Queue) -> str:
-    if queue["match"] is None:
-        return "jobs that name it"
-    match = dict(queue["match"])
-    labels = [f"{key}={value}" for key, value in match.pop("labels", {}).items()]
-    return ", ".join([*map(str, match.values()), *labels]) or "every job"
-
-
-def _share(queue: Queue) -> str | None:
-    if not (share := queue["share"]):
-        return None
-    units = {"accelerators": "GPUs", "jobs": "jobs"}
-    caps = " and ".join(f"{share[key]} {unit}" for key, unit in units.items() if key in share)
-    return f"by {share['by']}" + (caps and f", at most {caps} each")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from runbell.cli.display import money, spreadsheet, views
 from runbell.cli.display.text import number, plain
 from runbell.cli.display.views import Job
-from runbell.cli.ranking import metrics_of
+from runbell.core.metrics.ranking import metrics_of
 
 _CSV_FIELDS = (
     *("id", "name", "state", "cause", "owner", "queue", "location"),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runbell.core.money.cost import dollars
+from runbell.core.queues import wording
 
 ESTIMATE = "(estimate at list prices)"
 
@@ -26,7 +27,5 @@ def cost(job: Mapping[str, Any]) -> str | None:
 
 
 def spending(queue: Mapping[str, Any]) -> str:
-    if not (budget := queue.get("budget")):
-        return f"{dollars(queue['spent_usd'])} this month"
-    when = "today" if budget["per"] == "day" else f"this {budget['per']}"
-    return f"{dollars(queue['spent_usd'])} of {dollars(budget['usd'])} {when}"
+    cap = f" of {dollars(queue['budget']['usd'])}" if queue["budget"] else ""
+    return f"{dollars(queue['spent_usd'])}{cap} {wording.period(queue)}"

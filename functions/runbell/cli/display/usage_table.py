@@ -5,21 +5,18 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from runbell.cli.display import views
-from runbell.core.money.cost import dollars
+from runbell.core.money.usage import added_up, cost_and_waste
 from runbell.core.replies import UsageRow
 
 BAR_WIDTH = 20
 
 
 def show(by: str, rows: Sequence[UsageRow]) -> None:
-    screen, total, most = views.Screen(), _total(rows), max(row["usd"] for row in rows)
+    screen, total, most = views.Screen(), added_up("Total", rows), max(row["usd"] for row in rows)
     marks = "█░" if screen.encoding.startswith("utf") else "#x"
 
     def cells(row: UsageRow) -> list[object]:
-        # An unpriced job is counted in one row, though it may have run in others too.
-        unknown = bool(row["unpriced"] or (total["unpriced"] and not row["jobs"] and not row["usd"]))
-        amounts = (row["usd"], row["wasted_usd"])
-        money = ["unknown" if unknown and not row["usd"] else dollars(usd) for usd in amounts]
+        money = cost_and_waste(row, total)
         counts = [f"{row['jobs']:,}", f"{row['failed']:,}", f"{row['accelerator_hours']:,.1f}"]
         unpriced = [f"{row['unpriced']:,}"] if total["unpriced"] else []
         return [row["key"] or "(none)", *counts, *money, *unpriced]
@@ -35,18 +32,6 @@ def show(by: str, rows: Sequence[UsageRow]) -> None:
     screen.say(f"An estimate at list prices. Wasted ({marks[1]}) is what failed or cancelled attempts cost.")
     if count := total["unpriced"]:
         screen.say(f"The cost of {count:,} job{'s' * (count != 1)} is unknown, and is left out.")
-
-
-def _total(rows: Sequence[UsageRow]) -> UsageRow:
-    return UsageRow(
-        key="Total",
-        jobs=sum(row["jobs"] for row in rows),
-        failed=sum(row["failed"] for row in rows),
-        accelerator_hours=sum(row["accelerator_hours"] for row in rows),
-        usd=sum(row["usd"] for row in rows),
-        wasted_usd=sum(row["wasted_usd"] for row in rows),
-        unpriced=sum(row["unpriced"] for row in rows),
-    )
 
 
 def _bar(row: UsageRow, most: float, marks: str) -> Text:

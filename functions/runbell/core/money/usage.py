@@ -6,11 +6,12 @@ type of accelerator. A job itself is counted in one row only, so every grouping 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from difflib import get_close_matches
 from itertools import product
+from typing import Any
 
 from runbell.core import replies
 from runbell.core.errors import InvalidInput
@@ -18,8 +19,8 @@ from runbell.core.job.record import Attempt, Job
 from runbell.core.job.request import Placement
 from runbell.core.job.selector import facets
 from runbell.core.model import Instant
-from runbell.core.money.cost import hours_run
 from runbell.core.text import quoted
+from runbell.core.money.cost import dollars, hours_run
 
 GROUPINGS = ("owner", "name", "queue", "cause", "accelerator", "day")
 LABEL = "label:"
@@ -49,6 +50,8 @@ class Tally:
         for grouping in by:
             _check(grouping)
         self.totals: defaultdict[Key, Totals] = defaultdict(Totals)
+        self.records_read = 0
+        self.cut_short = False
         self._by, self._now, self._since, self._until = by, now, since, until
 
     def add(self, job: Job) -> None:
@@ -107,22 +110,33 @@ class Tally:
         )
 
     def rows(self) -> list[replies.UsageRow]:
-        """Of a tally by one key: days in order, and anything else with the dearest first."""
-        [by] = self._by
-        rows = [
-            replies.UsageRow(
-                key=key,
-                jobs=totals.jobs,
-                failed=totals.failed,
-                accelerator_hours=round(totals.accelerator_hours, 6),
-                usd=round(totals.usd, 6),
-                wasted_usd=round(totals.wasted_usd, 6),
-                unpriced=totals.unpriced,
-            )
-            for (key,), totals in self.totals.items()
-        ]
+        """By the first key alone: days in order, and anything else with the dearest first."""
+        parts: defaultdict[str | None, list[Mapping[str, Any]]] = defaultdict(list)
+        for key, totals in self.totals.items():
+            parts[key[0]].append(asdict(totals))
+        rows = [added_up(key, each) for key, each in parts.items()]
         rows.sort(key=lambda row: (row["key"] is None, row["key"] or ""))
-        return rows if by == "day" else sorted(rows, key=lambda row: -row["usd"])
+        return rows if self._by[0] == "day" else sorted(rows, key=lambda row: -row["usd"])
+
+
+def added_up(key: str | None, rows: Sequence[Mapping[str, Any]]) -> replies.UsageRow:
+    return replies.UsageRow(
+        key=key,
+        jobs=sum(row["jobs"] for row in rows),
+        failed=sum(row["failed"] for row in rows),
+        accelerator_hours=round(sum(row["accelerator_hours"] for row in rows), 6),
+        usd=round(sum(row["usd"] for row in rows), 6),
+        wasted_usd=round(sum(row["wasted_usd"] for row in rows), 6),
+        unpriced=sum(row["unpriced"] for row in rows),
+    )
+
+
+def cost_and_waste(row: replies.UsageRow, total: replies.UsageRow) -> tuple[str, str]:
+    """In words, so that a row with no known price does not look free."""
+    # An unpriced job is counted in one row, though it may have run in others too.
+    if not row["usd"] and (row["unpriced"] or (total["unpriced"] and not row["jobs"])):
+        return "unknown", "unknown"
+    return dollars(row["usd"]), dollars(row["wasted_usd"])
 
 
 def last_instant(job: Job) -> Instant:

@@ -25,8 +25,11 @@ CLOCK_SKEW = 60.0
 """By the backend's clock, a job may start a little before Runbell created it."""
 
 
-def tally(services: Services, selector: Selector, by: Sequence[str]) -> Tally:
-    """Here `since` and `until` bound the time that is counted. Deleted jobs count too."""
+def tally(services: Services, selector: Selector, by: Sequence[str], most: float = math.inf) -> Tally:
+    """Here `since` and `until` bound the time that is counted. Deleted jobs count too.
+
+    It is cut short after `most` records, of which the newest are read first.
+    """
     now = services.clock()
     since = selector.since.timestamp() if selector.since else -math.inf
     until = selector.until.timestamp() if selector.until else math.inf
@@ -41,7 +44,11 @@ def tally(services: Services, selector: Selector, by: Sequence[str]) -> Tally:
         for stored in page:
             if stored.key in seen:
                 continue
+            if len(seen) >= most:
+                result.cut_short = True
+                return result
             seen.add(stored.key)
+            result.records_read += 1
             job = next((job for job, _ in codec.readable(Job, [stored])), None)
             if job is None:
                 result.add_unreadable()

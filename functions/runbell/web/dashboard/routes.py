@@ -29,6 +29,7 @@ from runbell.web.dashboard import charts, timeline, words
 from runbell.web.dashboard.filters import STATES, Filters
 from runbell.web.dashboard.overview import gone, overview
 from runbell.web.dashboard.program import program
+from runbell.web.dashboard.team_routes import team_routes
 from runbell.web.http import is_deployed, problem
 
 POLICY = (
@@ -39,7 +40,7 @@ POLICY = (
 _HERE = Path(__file__).parent
 _HTML = "text/html; charset=utf-8"
 _STATIC = {
-    "dashboard.css": "text/css",
+    "dashboard.css": "text/css", "team.css": "text/css",
     "refresh.js": "text/javascript",
     "controls.js": "text/javascript",
     "icon.svg": "image/svg+xml",
@@ -104,6 +105,7 @@ def dashboard_routes(services: Services) -> Blueprint:
         }  # Its link changes with its content.
         return Response(_static(name), mimetype=_STATIC[name], headers=forever)
 
+    routes.register_blueprint(team_routes(services, page))
     return routes
 
 

@@ -1,0 +1,111 @@
+"""What the page of spend shows: the totals of `runbell usage`, and the same dollars stacked by day."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
+
+from runbell.core import replies
+from runbell.core.job.selector import Selector
+from runbell.core.money.usage import DAY, added_up
+from runbell.handlers.jobs import usage
+from runbell.handlers.services import Services
+
+MAX_RECORDS = 5000
+MAX_DAYS = 90
+MAX_ROWS = 25
+MAX_LAYERS = 6
+"""With more rows than this, the last layer holds all the rest."""
+
+Layers = Mapping[str, Mapping[int, float]]
+"""Dollars by day and by the layer's number, from 1."""
+
+
+class Block(NamedTuple):
+    layer: int
+    usd: float
+    top: float
+    height: float
+    """Like every place in a plot, a percentage."""
+
+
+class Column(NamedTuple):
+    day: str
+    left: float
+    blocks: list[Block]
+
+
+class Plot(NamedTuple):
+    columns: list[Column]
+    width: float
+    """Of one column."""
+    levels: list[tuple[float, str]]
+    dates: list[tuple[float, str]]
+
+
+class Spend(NamedTuple):
+    since: datetime
+    rows: list[replies.UsageRow]
+    rest: list[replies.UsageRow]
+    """Those past MAX_ROWS as one row, if there are any."""
+    total: replies.UsageRow
+    layers: list[str | None]
+    spent: Plot | None
+    wasted: Plot | None
+    cut_short: bool
+
+
+def add_up(services: Services, by: str, days: int) -> tuple[Spend, int]:
+    """Over whole days in UTC, of which today is the last. Also says how many records it read."""
+    since = datetime.fromtimestamp((services.clock() // DAY - days + 1) * DAY, UTC)
+    tally = usage.tally(services, Selector(since=since), [by, "day"], MAX_RECORDS)
+    rows = tally.rows()
+    layers = [row["key"] for row in rows if row["usd"]]
+    numbers = {key: min(number, MAX_LAYERS) for number, key in enumerate(layers, 1)}
+    if len(layers) > MAX_LAYERS:
+        layers[MAX_LAYERS - 1 :] = [f"{len(layers) - MAX_LAYERS + 1:,} others"]
+    spent, wasted = (defaultdict[str, dict[int, float]](lambda: defaultdict(float)) for _ in range(2))
+    for (key, day), totals in tally.totals.items():
+        if day and key in numbers:
+            spent[day][numbers[key]] += totals.usd
+            wasted[day][numbers[key]] += totals.wasted_usd
+    dates = [since + timedelta(number) for number in range(days)]
+    rest = [added_up(f"{len(rows) - MAX_ROWS:,} more", rows[MAX_ROWS:])] if rows[MAX_ROWS:] else []
+    plots = _plot(dates, spent), _plot(dates, wasted)
+    found = Spend(since, rows[:MAX_ROWS], rest, added_up("Total", rows), layers, *plots, tally.cut_short)
+    return found, tally.records_read
+
+
+def _plot(dates: Sequence[datetime], amounts: Layers) -> Plot | None:
+    highest = max((sum(day.values()) for day in amounts.values()), default=0)
+    if not highest:
+        return None
+    rough = max(highest / 4, 0.01)
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
+    steps, slot = math.ceil(highest / step), 100 / len(dates)
+
+    def column(number: int, date: datetime) -> Column:
+        blocks, top = [], 100.0
+        for layer, usd in sorted(amounts.get(date.date().isoformat(), {}).items()):
+            if height := usd / (steps * step) * 100:
+                top -= height
+                blocks.append(Block(layer, usd, round(top, 2), round(height, 2)))
+        return Column(f"{date.day} {date:%b}", round((number + 0.12) * slot, 2), blocks)
+
+    columns = [column(number, date) for number, date in enumerate(dates)]
+    # Counted back from today, and few enough for a phone.
+    marked = range(len(dates) - 1, -1, -math.ceil(len(dates) / 5))
+    return Plot(
+        columns,
+        round(slot * 0.76, 2),
+        [(round(100 - n / steps * 100, 2), _level(n * step, step)) for n in range(steps + 1)],
+        [(round((number + 0.5) * slot, 2), columns[number].day) for number in marked],
+    )
+
+
+def _level(usd: float, step: float) -> str:
+    if step >= 1000 and usd:
+        return f"${usd / 1000:,.0f}k"
+    return f"${usd:,.0f}" if step >= 1 else f"${usd:.2f}"

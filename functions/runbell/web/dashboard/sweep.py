@@ -1,0 +1,110 @@
+"""What a sweep's page shows: its jobs in order of a metric, and the curves of the first few."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from runbell.core.alerts.alert import by_interest
+from runbell.core.job.selector import Selector
+from runbell.core.job.view import view
+from runbell.core.errors import NotFound
+from runbell.core.metrics import ranking
+from runbell.handlers.jobs import listing
+from runbell.handlers.jobs.metrics import read_metrics
+from runbell.handlers.services import Services, report
+from runbell.ports import Unavailable
+from runbell.web.dashboard import charts
+
+MAX_JOBS = 1000
+"""As many as one `--each` makes."""
+MAX_ROWS = 100
+MAX_CURVES = 6
+MAX_COLUMNS = 6
+"""Of metrics. The others are links."""
+MAX_NAMES = 64
+_KEPT = ("id", "state", "cause", "params", "metrics", "best_trial", "early_stopping", "cost")
+
+Job = Mapping[str, Any]
+
+
+class Members(NamedTuple):
+    jobs: list[Job]
+    """Oldest first."""
+    cut_short: bool
+
+
+class Table(NamedTuple):
+    metric: str | None
+    highest: bool
+    rows: list[tuple[Job, dict[str, Any]]]
+    """Each job with its metrics."""
+    params: list[str]
+    metrics: list[str]
+    other_metrics: list[str]
+    states: list[tuple[str, int]]
+    measured: int
+    """How many jobs have the metric."""
+
+
+class Drawing(NamedTuple):
+    chart: charts.Chart | None
+    ids: list[str]
+    """The job of each line."""
+    latest: dict[str, Any]
+    unread: int
+
+
+def members(services: Services, sweep_id: str) -> tuple[Members, int]:
+    """Also says how many records it read."""
+    jobs, more = listing.list_jobs(services, Selector(labels={"sweep": sweep_id}), page_size=MAX_JOBS)
+    views: list[Job] = [view(job, services.rules, services.clock()) for job in reversed(jobs)]
+    return Members([{key: each.get(key) for key in _KEPT} for each in views], bool(more)), len(jobs)
+
+
+def table(jobs: list[Job], metric: str | None, highest: bool | None) -> Table:
+    """Unless told, it goes by the metric that stops the jobs early or else by a loss, with the best first."""
+    counts = Counter(name for job in jobs for name in ranking.metrics_of(job))
+    watched = next((job["early_stopping"]["metric"] for job in jobs if job["early_stopping"]), None)
+    validation_first = sorted(counts, key=lambda name: (not name.startswith(("val", "eval")), name))
+    names = [name for name, _ in by_interest(dict.fromkeys(validation_first), watched)]
+    metric = metric or next(iter(names), None)
+    if highest is None:
+        highest = ranking.higher_is_better(jobs, metric or "")
+    columns = names[:MAX_COLUMNS]
+    if metric in counts and metric not in columns:
+        columns[-1] = metric
+    shown = ranking.best_first(jobs, metric or "", highest=highest)[:MAX_ROWS]
+    return Table(
+        metric=metric,
+        highest=highest,
+        rows=[(job, ranking.metrics_of(job)) for job in shown],
+        params=sorted({name for job in shown for name in job["params"] or ()})[:MAX_NAMES],
+        metrics=columns,
+        other_metrics=[name for name in names if name not in columns][:MAX_NAMES],
+        states=Counter(job["state"] for job in jobs).most_common(),
+        measured=counts[metric or ""],
+    )
+
+
+def drawing(services: Services, found: Table) -> Drawing:
+    metric = found.metric or ""
+    first = [(job, metrics[metric]) for job, metrics in found.rows if metric in metrics][:MAX_CURVES]
+
+    def read(job_id: str) -> Mapping[str, Any] | None:
+        try:
+            return read_metrics(services, job_id)
+        except (Unavailable, NotFound) as error:  # The table is still worth showing.
+            report("curves.unread", error if isinstance(error, Unavailable) else None, job=job_id)
+            return None
+
+    replies = services.side_by_side(read, [job["id"] for job, _ in first], MAX_CURVES)
+    curves, not_finite, latest, ids = {}, {}, {}, []
+    for place, ((job, value), reply) in enumerate(zip(first, replies, strict=True), 1):
+        if reply and (points := reply["metrics"].get(metric)):
+            values = " ".join(f"{key}={value}" for key, value in (job["params"] or {}).items())
+            name = f"{place}. {values or job['id']}"
+            curves[name], latest[name] = points, value
+            ids.append(job["id"])
+            if count := reply.get("not_finite", {}).get(metric):
+                not_finite[name] = count
+    return Drawing(charts.chart(curves, not_finite) if curves else None, ids, latest, replies.count(None))

@@ -1,0 +1,174 @@
+"""What the pages of queues, spend and sweeps say and cost."""
+
+import html
+import math
+import re
+import shlex
+
+import pytest
+
+from runbell.core.job.record import Attempt, Results
+from runbell.emulator import Outcome
+from runbell.ports import Row
+from runbell.web.dashboard import queues, spend, sweep
+from tests.support.dashboard import Reads, start, start_sweep, store_jobs, text
+from tests.support.records import NOW
+
+GPUS = {"machine": "n1-standard-8", "accelerator": "V100:4"}
+QUEUE = {"match": {"accelerator": "V100"}, "capacity": {"accelerators": 8}, "share": {"by": "label:team"}}
+DAY = 86400
+
+
+def ran(hours=1, per_hour=2.0, state="succeeded", ago=2):
+    """The fields of a job that began so many hours ago."""
+    began, ended = NOW - ago * 3600, NOW + (hours - ago) * 3600
+    times = {"created_at": began, "ended_at": ended, "state": state}
+    return times | {"attempts": (Attempt(number=1, started_at=began, per_hour=per_hour, **times),)}
+
+
+def order(rig, path="/sweeps/s"):
+    return re.findall(r'class="id" href="../jobs/([^"]+)"', rig.http.get(path).text)
+
+
+def test_a_queue_shows_who_uses_it_and_who_waits_in_order_and_why(rig):
+    rig.http.put("/v1/queues/v100", json=QUEUE | {"budget": {"usd": 500, "per": "week"}})
+    for job_id, team in {"a": "growth", "b": "growth", "c": "growth", "d": "search"}.items():
+        start(rig, job_id, job=GPUS, labels={"team": team})
+    rig.tick(60)
+    page, spent = text(rig, "/queues"), rig.http.get("/v1/queues/v100").json["spent_usd"]
+    assert "v100 Open Takes NVIDIA_TESLA_V100 · Shared by label:team GPUs in use 8 of 8" in page
+    assert spent > 1 and f"Spent this week ${spent:.2f} of $500.00" in page
+    assert "growth 8 a , b" in page
+    assert "1 d search · 4 GPUs 8 of 8 GPUs in use 2 c growth · 4 GPUs 8 of 8" in page
+    rig.http.put("/v1/queues/v100", json=QUEUE | {"budget": {"usd": 1, "per": "day"}})
+    assert re.search(r"v100 Budget spent .* 1 d search · 4 GPUs \S+ of \$1.00 spent today", text(rig, "/queues"))
+    rig.post("queues/v100/pause")
+    assert re.search("v100 Paused .* the queue is paused .* queue resume v100", text(rig, "/queues"))
+
+
+def test_a_long_line_and_many_queues_are_cut_and_say_so(rig, monkeypatch):
+    monkeypatch.setattr(queues, "MAX_QUEUES", 2)
+    for name in ("a", "b", "v100"):
+        rig.http.put(f"/v1/queues/{name}", json=QUEUE if name == "v100" else {"capacity": {"jobs": 1}})
+    reads, costs = Reads(rig, monkeypatch), []
+    for numbers in (range(3), range(3, 25)):
+        for number in numbers:
+            start(rig, f"job-{number}", job=GPUS)
+        costs.append(reads.of("/queues"))
+    assert costs[0] == costs[1]
+    page = text(rig, "/queues")
+    assert "And 3 more: runbell list --queue v100 --state held" in page
+    assert "And 1 more: runbell queue list" in page
+
+
+def test_a_damaged_queue_is_named_and_hides_no_other(rig):
+    rig.http.put("/v1/queues/v100", json=QUEUE)
+    rig.store.put("queues", "broken", Row("{", 2))
+    assert re.search("Record broken is damaged.* v100 Open", text(rig, "/queues"))
+
+
+def test_spend_is_split_by_day_and_team_with_its_waste(rig):
+    store_jobs(rig, [1], labels={"team": "growth"}, **ran(hours=6, ago=10))  # Two of them were yesterday.
+    store_jobs(rig, [2], labels={"team": "growth"}, **ran(state="failed"))
+    store_jobs(rig, [3], owner="you@acme.example", **ran(per_hour=6))
+    store_jobs(rig, [4], **ran(per_hour=100, ago=24 * 10))
+    page = text(rig, "/spend?label=team&days=7")
+    assert "Estimate at list prices $20.00 Wasted $2.00 10%" in page
+    assert "14 Jan, growth: $4.00 15 Jan, growth: $10.00 15 Jan, (none): $6.00 Of which wasted" in page
+    assert "growth $14.00 $2.00 2 1 0.0 (none) $6.00 $0.00 1 0 0.0 Total $20.00 $2.00 3 1" in page
+    _, _, _, by, _, since = shlex.split(page.partition("In a terminal: ")[2])
+    rows = rig.http.get("/v1/usage", query_string={"by": by, "since": since}).json["rows"]
+    assert [row["usd"] for row in rows] == [14, 6]
+    assert "(none) $114.00 $2.00 3 1 0.0 you@acme.example $6.00" in text(rig, "/spend")
+
+
+def test_unpriced_jobs_are_counted_and_never_look_free(rig):
+    store_jobs(rig, [1, 2], owner="lab", **ran(per_hour=None))
+    assert "Estimate at list prices unknown" in text(rig, "/spend")
+    store_jobs(rig, [3], owner="ads", **ran())
+    page = text(rig, "/spend")
+    assert "$2.00 or more" in page and "Jobs 3 2 unpriced" in page and "lab unknown unknown 2 2" in page
+
+
+def test_many_owners_are_folded_and_no_dollar_is_lost(rig):
+    for number in range(30):
+        store_jobs(rig, [number], owner=f"team-{number}", **ran(per_hour=number + 1))
+    page = text(rig, "/spend")
+    assert "15 Jan, team-25: $26.00 15 Jan, 25 others: $325.00" in page
+    assert "5 more $15.00 $0.00 5 0 0.0 Total $465.00" in page
+
+
+def test_spend_stops_at_its_bound_says_so_and_is_kept_for_a_while(rig, monkeypatch):
+    monkeypatch.setattr(spend, "MAX_RECORDS", 200)
+    reads = Reads(rig, monkeypatch)
+    store_jobs(rig, range(200), **ran())
+    assert "too low" not in text(rig, "/spend")
+    store_jobs(rig, range(200, 400), **ran())
+    rig.clock.now += 30
+    assert reads.of("/spend") == 1
+    assert re.search(r"Total \$400.00 .* Added up 30s ago", text(rig, "/spend"))
+    rig.clock.now += 30
+    few = reads.of("/spend")
+    assert re.search("too low .* only 200 jobs.* runbell usage --by owner --since", text(rig, "/spend"))
+    store_jobs(rig, range(400, 1000), **ran())
+    rig.clock.now += 60
+    assert 200 < reads.of("/spend") == few
+
+
+def test_a_period_longer_than_records_are_kept_says_so(rig):
+    rig.configure(retention=10 * DAY)
+    store_jobs(rig, [1], **ran())
+    assert "older jobs are missing" in text(rig, "/spend")
+    assert "older jobs are missing" not in text(rig, "/spend?days=7")
+
+
+def test_a_sweep_is_sorted_by_a_metric_with_values_that_are_not_finite_last(rig):
+    start_sweep(rig, {"slow": [3, 2], "wild": [0.1, math.nan], "good": [3, 1]})
+    start(rig, "silent", labels={"sweep": "s"})
+    start(rig, "other", labels={"sweep": "t"}, outcome=Outcome())
+    assert order(rig) == ["good", "slow", "wild", "silent"]
+    assert order(rig, "/sweeps/s?metric=loss&order=highest") == ["slow", "good", "wild", "silent"]
+    page = text(rig, "/sweeps/s")
+    assert "1. lr=good 1 2. lr=slow 2 3. lr=wild NaN × 1 not finite" in page
+    assert "1 good 1 -1 Running good" in page
+    assert "Highest last value first 1. lr=good -1 2. lr=slow -2" in text(rig, "/sweeps/s?metric=score")
+    assert "No job here has this metric" in text(rig, "/sweeps/s?metric=nothing")
+    with rig.broken(rig.store, "get"):
+        assert "3 of the curves could not be read" in text(rig, "/sweeps/s")
+
+
+def test_a_sweep_draws_its_best_few_curves_and_says_so(rig):
+    start_sweep(rig, {f"job-{number}": [9, 8 - number] for number in range(8)})
+    assert re.search(r"Curves of 6 of 8 jobs 1. lr=job-7 .* 6. lr=job-2 6 \d", text(rig, "/sweeps/s"))
+
+
+def test_a_sweeps_reads_are_bounded_and_a_cut_is_said(rig, monkeypatch):
+    monkeypatch.setattr(sweep, "MAX_JOBS", 120)
+    reads, costs = Reads(rig, monkeypatch), []
+    for numbers in (range(130), range(130, 400)):
+        store_jobs(rig, numbers, labels={"sweep": "s"}, results=Results(metrics={"loss": 1.0}), **ran())
+        rig.clock.now += 60
+        costs.append(reads.of("/sweeps/s"))
+    rig.clock.now += 10
+    assert reads.of("/sweeps/s") < 25 < costs[0] == costs[1]
+    page = text(rig, "/sweeps/s")
+    assert "only the newest 120 jobs. To rank them all: runbell list --label sweep=s --metric loss" in page
+    assert "the first 100 of 120 jobs. The table was read 10s ago" in page
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "words"),
+    [
+        ("/queues", 200, "runbell queue apply queue.yaml"),
+        ("/spend", 200, "No jobs in this period"),
+        ("/sweeps/a;b", 200, "--id 'a;b' --each"),
+        ("/spend?days=91", 400, "days must be from 1 to 90"),
+        ("/spend?days=²", 400, "days must be from 1 to 90"),
+        ("/spend?by=ownr", 400, "Did you mean owner?"),
+        ("/sweeps/s?order=up", 400, "order must be highest or lowest"),
+    ],
+)
+def test_an_empty_page_or_a_bad_address_says_what_to_do(rig, path, status, words):
+    response = rig.http.get(path)
+    assert (response.status_code, response.mimetype) == (status, "text/html")
+    assert words in html.unescape(response.text)
