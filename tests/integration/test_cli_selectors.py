@@ -12,11 +12,11 @@ import pytest
 
 from runbell import Client
 from runbell.cli import bulk
-from runbell.core.metrics import ranking
 from runbell.cli.display import many
 from runbell.cli.display.views import Screen
 from runbell.client.errors import Transient
 from runbell.client.transport import Transport
+from runbell.core.metrics import ranking
 from tests.support.event_files import log, records
 from tests.support.rig import JOB
 

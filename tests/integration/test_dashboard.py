@@ -3,7 +3,6 @@
 import html
 import math
 import re
-from collections.abc import Iterator
 from urllib.parse import urljoin
 
 import pytest
@@ -12,15 +11,9 @@ import yaml
 from runbell.emulator import Fault, Outcome
 from runbell.handlers.records import job_records
 from runbell.web.dashboard import charts, overview
-from tests.support.dashboard import start, store_jobs, write_curves
+from tests.support.dashboard import count_reads, start, store_jobs, text, write_curves
 from tests.support.job_kinds import BATCH, PIPELINE, SUBMARINE, TUNING
 from tests.support.rig import JOB
-
-
-def text(rig, path="/"):
-    response = rig.http.get(path)
-    assert response.status_code == 200, response.text
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
 
 
 def listed(rig, path):
@@ -156,26 +149,7 @@ def test_a_jobs_page_opens_without_its_request(rig):
 
 
 def test_reads_do_not_grow_with_the_number_of_jobs(rig, monkeypatch):
-    reads = []
-
-    def counted(method):
-        def call(*args, **kwargs):
-            found = method(*args, **kwargs)
-            found = list(found) if isinstance(found, Iterator) else found
-            size = len(found) if type(found) is list else math.ceil(found / 1000) if type(found) is int else 1
-            reads.append(max(size, 1))
-            return found
-
-        return call
-
-    def cost(path):
-        reads.clear()
-        text(rig, path)
-        return sum(reads)
-
-    for name in dir(rig.store):
-        if not name.startswith("_") and name != "put":
-            monkeypatch.setattr(rig.store, name, counted(getattr(rig.store, name)))
+    cost = count_reads(rig, monkeypatch)
     paths = ["/", "/?state=retrying&name=one", "/?label=team=none", "/jobs/job-1"]
     paths += ["/?id=none", "/?id=job-1&state=failed", "/?cause=quota&queue=none&since=9999d"]
     paths += ["/?owner=none", "/?state=attention&state=failed&state=stopped"]

@@ -3,7 +3,6 @@
 import html
 import math
 import re
-import shlex
 
 import pytest
 
@@ -11,7 +10,7 @@ from runbell.core.job.record import Attempt, Results
 from runbell.emulator import Outcome
 from runbell.ports import Row
 from runbell.web.dashboard import queues, spend, sweep
-from tests.support.dashboard import Reads, start, start_sweep, store_jobs, text
+from tests.support.dashboard import count_reads, start, start_sweep, store_jobs, text
 from tests.support.records import NOW
 
 GPUS = {"machine": "n1-standard-8", "accelerator": "V100:4"}
@@ -41,7 +40,9 @@ def test_a_queue_shows_who_uses_it_and_who_waits_in_order_and_why(rig):
     assert "growth 8 a , b" in page
     assert "1 d search · 4 GPUs 8 of 8 GPUs in use 2 c growth · 4 GPUs 8 of 8" in page
     rig.http.put("/v1/queues/v100", json=QUEUE | {"budget": {"usd": 1, "per": "day"}})
-    assert re.search(r"v100 Budget spent .* 1 d search · 4 GPUs \S+ of \$1.00 spent today", text(rig, "/queues"))
+    assert re.search(
+        r"v100 Budget spent .* 1 d search · 4 GPUs \S+ of \$1.00 spent today", text(rig, "/queues")
+    )
     rig.post("queues/v100/pause")
     assert re.search("v100 Paused .* the queue is paused .* queue resume v100", text(rig, "/queues"))
 
@@ -50,11 +51,11 @@ def test_a_long_line_and_many_queues_are_cut_and_say_so(rig, monkeypatch):
     monkeypatch.setattr(queues, "MAX_QUEUES", 2)
     for name in ("a", "b", "v100"):
         rig.http.put(f"/v1/queues/{name}", json=QUEUE if name == "v100" else {"capacity": {"jobs": 1}})
-    reads, costs = Reads(rig, monkeypatch), []
+    reads, costs = count_reads(rig, monkeypatch), []
     for numbers in (range(3), range(3, 25)):
         for number in numbers:
             start(rig, f"job-{number}", job=GPUS)
-        costs.append(reads.of("/queues"))
+        costs.append(reads("/queues"))
     assert costs[0] == costs[1]
     page = text(rig, "/queues")
     assert "And 3 more: runbell list --queue v100 --state held" in page
@@ -76,7 +77,7 @@ def test_spend_is_split_by_day_and_team_with_its_waste(rig):
     assert "Estimate at list prices $20.00 Wasted $2.00 10%" in page
     assert "14 Jan, growth: $4.00 15 Jan, growth: $10.00 15 Jan, (none): $6.00 Of which wasted" in page
     assert "growth $14.00 $2.00 2 1 0.0 (none) $6.00 $0.00 1 0 0.0 Total $20.00 $2.00 3 1" in page
-    _, _, _, by, _, since = shlex.split(page.partition("In a terminal: ")[2])
+    by, since = re.search(r"runbell usage --by (\S+) --since (\S+)", page).groups()
     rows = rig.http.get("/v1/usage", query_string={"by": by, "since": since}).json["rows"]
     assert [row["usd"] for row in rows] == [14, 6]
     assert "(none) $114.00 $2.00 3 1 0.0 you@acme.example $6.00" in text(rig, "/spend")
@@ -100,19 +101,19 @@ def test_many_owners_are_folded_and_no_dollar_is_lost(rig):
 
 def test_spend_stops_at_its_bound_says_so_and_is_kept_for_a_while(rig, monkeypatch):
     monkeypatch.setattr(spend, "MAX_RECORDS", 200)
-    reads = Reads(rig, monkeypatch)
+    reads = count_reads(rig, monkeypatch)
     store_jobs(rig, range(200), **ran())
     assert "too low" not in text(rig, "/spend")
     store_jobs(rig, range(200, 400), **ran())
     rig.clock.now += 30
-    assert reads.of("/spend") == 1
+    assert reads("/spend") == 1
     assert re.search(r"Total \$400.00 .* Added up 30s ago", text(rig, "/spend"))
     rig.clock.now += 30
-    few = reads.of("/spend")
+    few = reads("/spend")
     assert re.search("too low .* only 200 jobs.* runbell usage --by owner --since", text(rig, "/spend"))
     store_jobs(rig, range(400, 1000), **ran())
     rig.clock.now += 60
-    assert 200 < reads.of("/spend") == few
+    assert 200 < reads("/spend") == few
 
 
 def test_a_period_longer_than_records_are_kept_says_so(rig):
@@ -144,15 +145,15 @@ def test_a_sweep_draws_its_best_few_curves_and_says_so(rig):
 
 def test_a_sweeps_reads_are_bounded_and_a_cut_is_said(rig, monkeypatch):
     monkeypatch.setattr(sweep, "MAX_JOBS", 120)
-    reads, costs = Reads(rig, monkeypatch), []
+    reads, costs = count_reads(rig, monkeypatch), []
     for numbers in (range(130), range(130, 400)):
         store_jobs(rig, numbers, labels={"sweep": "s"}, results=Results(metrics={"loss": 1.0}), **ran())
         rig.clock.now += 60
-        costs.append(reads.of("/sweeps/s"))
+        costs.append(reads("/sweeps/s"))
     rig.clock.now += 10
-    assert reads.of("/sweeps/s") < 25 < costs[0] == costs[1]
+    assert reads("/sweeps/s") < 25 < costs[0] == costs[1]
     page = text(rig, "/sweeps/s")
-    assert "only the newest 120 jobs. To rank them all: runbell list --label sweep=s --metric loss" in page
+    assert re.search("only the newest 120 jobs.* runbell list --label sweep=s --metric loss", page)
     assert "the first 100 of 120 jobs. The table was read 10s ago" in page
 
 

@@ -1,8 +1,12 @@
 """Jobs for the dashboard to show, and a real Chromium to show them in."""
 
+import html
 import io
+import math
 import os
+import re
 import shutil
+from collections.abc import Iterator
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -25,7 +29,7 @@ def start(rig, job_id="one", outcome=None, job=None, **request):
 
 def store_jobs(rig, numbers, **changes):
     for number in numbers:
-        job = record(id=f"job-{number}", created_at=NOW + number, **changes)
+        job = record(**{"id": f"job-{number}", "created_at": NOW + number} | changes)
         rig.store.put("jobs", job.id, job_records.job_row(rig.services, job))
 
 
@@ -36,6 +40,44 @@ def write_curves(rig, job_id, curves, folder="train"):
             summary = Summary(value=[Summary.Value(tag=f"epoch_{name}", simple_value=value)])
             RecordWriter(written).write(Event(wall_time=1.0, step=step, summary=summary).SerializeToString())
     rig.emulator.write(f"gs://out/{job_id}/logs/{folder}/events.out.tfevents.1", written.getvalue())
+
+
+def start_sweep(rig, losses):
+    for job_id, loss in losses.items():
+        start(rig, job_id, labels={"sweep": "s"}, params={"lr": job_id})
+        write_curves(rig, job_id, {"loss": loss, "score": [-value for value in loss]})
+    rig.tick()
+
+
+def text(rig, path="/"):
+    response = rig.http.get(path)
+    assert response.status_code == 200, response.text
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+
+
+def count_reads(rig, monkeypatch):
+    """Returns a function that gives the store's reads for a page, as Firestore would bill them."""
+    reads = []
+
+    def counted(method):
+        def call(*args, **kwargs):
+            found = method(*args, **kwargs)
+            found = list(found) if isinstance(found, Iterator) else found
+            size = len(found) if type(found) is list else math.ceil(found / 1000) if type(found) is int else 1
+            reads.append(max(size, 1))
+            return found
+
+        return call
+
+    def cost(path):
+        reads.clear()
+        text(rig, path)
+        return sum(reads)
+
+    for name in dir(rig.store):
+        if not name.startswith("_") and name != "put":
+            monkeypatch.setattr(rig.store, name, counted(getattr(rig.store, name)))
+    return cost
 
 
 @pytest.fixture(scope="module")

@@ -101,7 +101,11 @@ def _show(client: "Client", queue: Queue, as_json: bool) -> None:
         screen.say(
             (plain(queue["name"]), "bold"), " ", (state, "green" if state == "open" else "bold yellow")
         )
-        fields = {"Takes": wording.takes(queue), "GPUs": _used(queue, "accelerators"), "Jobs": _used(queue, "jobs")}
+        fields = {
+            "Takes": wording.takes(queue),
+            "GPUs": _used(queue, "accelerators"),
+            "Jobs": _used(queue, "jobs"),
+        }
         views.show_fields(
             screen,
             {

@@ -19,8 +19,8 @@ from runbell.core.job.record import Attempt, Job
 from runbell.core.job.request import Placement
 from runbell.core.job.selector import facets
 from runbell.core.model import Instant
-from runbell.core.text import quoted
 from runbell.core.money.cost import dollars, hours_run
+from runbell.core.text import quoted
 
 GROUPINGS = ("owner", "name", "queue", "cause", "accelerator", "day")
 LABEL = "label:"

@@ -40,7 +40,8 @@ POLICY = (
 _HERE = Path(__file__).parent
 _HTML = "text/html; charset=utf-8"
 _STATIC = {
-    "dashboard.css": "text/css", "team.css": "text/css",
+    "dashboard.css": "text/css",
+    "team.css": "text/css",
     "refresh.js": "text/javascript",
     "controls.js": "text/javascript",
     "icon.svg": "image/svg+xml",

@@ -18,9 +18,6 @@ MAX_ROWS = 25
 MAX_LAYERS = 6
 """With more rows than this, the last layer holds all the rest."""
 
-Layers = Mapping[str, Mapping[int, float]]
-"""Dollars by day and by the layer's number, from 1."""
-
 
 class Block(NamedTuple):
     layer: int
@@ -77,7 +74,8 @@ def add_up(services: Services, by: str, days: int) -> tuple[Spend, int]:
     return found, tally.records_read
 
 
-def _plot(dates: Sequence[datetime], amounts: Layers) -> Plot | None:
+def _plot(dates: Sequence[datetime], amounts: Mapping[str, Mapping[int, float]]) -> Plot | None:
+    """Of dollars by day, and then by the number of the layer, from 1."""
     highest = max((sum(day.values()) for day in amounts.values()), default=0)
     if not highest:
         return None

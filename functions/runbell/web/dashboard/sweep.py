@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from runbell.core.alerts.alert import by_interest
+from runbell.core.errors import NotFound
 from runbell.core.job.selector import Selector
 from runbell.core.job.view import view
-from runbell.core.errors import NotFound
 from runbell.core.metrics import ranking
 from runbell.handlers.jobs import listing
 from runbell.handlers.jobs.metrics import read_metrics
@@ -71,7 +71,7 @@ def table(jobs: list[Job], metric: str | None, highest: bool | None) -> Table:
     if highest is None:
         highest = ranking.higher_is_better(jobs, metric or "")
     columns = names[:MAX_COLUMNS]
-    if metric in counts and metric not in columns:
+    if metric and counts[metric] and metric not in columns:
         columns[-1] = metric
     shown = ranking.best_first(jobs, metric or "", highest=highest)[:MAX_ROWS]
     return Table(
