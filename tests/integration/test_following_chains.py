@@ -112,6 +112,14 @@ def test_ctrl_c_leaves_no_step_running(rig, runbell, ctrl_c, moment, left):
     assert states(rig) == left
 
 
+def test_cancelling_the_first_step_cancels_the_one_that_is_running(rig, runbell):
+    rig.emulator.script(Outcome("never"), name="score")
+    runbell("submit", stdin=CHAIN)
+    assert states(rig) == ["SUCCEEDED", "RUNNING"]
+    assert "went on to its later steps" in runbell("cancel", "one").stderr
+    assert states(rig) == ["SUCCEEDED", "CANCELLED"]
+
+
 def test_a_cancel_that_comes_while_the_next_step_is_being_submitted_reaches_it(rig, monkeypatch):
     def cancel_first(*arguments):
         controls.cancel(rig.services, "one")

@@ -164,7 +164,9 @@ def _end(
     client = runbell.Client()
     end = partial(client.cancel if verb == "cancel" else client.stop, reason=reason)
     if id is not None:
-        _show_ending(end(id), as_json)
+        _show_ending(job := end(id), as_json)
+        if verb == "cancel" and job.get("next"):
+            note(f"{id} had already ended, so the cancel went on to its later steps.")
         return
     found = replace(selectors, state=selectors.state or ["unfinished"]).find(client)
     jobs = [job for job in found if not is_finished(job)]

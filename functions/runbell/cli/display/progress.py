@@ -14,6 +14,7 @@ from rich.text import Text
 from runbell.cli.display import money, steps, views
 from runbell.cli.display.text import elapsed, local_time, log_lines, plain
 from runbell.cli.exits import Interrupted, note
+from runbell.client.chains import owes_work
 from runbell.client.following import Follower, is_finished
 
 
@@ -144,7 +145,7 @@ class Progress:
         place = plain(f" in {job['location']}") if job.get("location") else ""
         if why := views.why_held(job):
             place = f"  {why}"
-        if is_finished(job):
+        if is_finished(job) and owes_work(job):
             place, since = f"  {steps.still_owed(job)}", ""
         self._spinner.text = Text.assemble(
             plain(job["id"]), " ", views.state(job), (f"{place}  {since}", "dim")

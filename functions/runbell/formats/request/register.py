@@ -35,7 +35,10 @@ def read_register(field: Field, kind: Kind, policy: Policy, variants: list[Varia
         problem = "is not a directory in Cloud Storage. Write gs://BUCKET/PATH"
         values["artifact"] = artifact.matching(r"gs://[a-z0-9][a-z0-9._-]+(/[^\x00-\x1f]{0,1000})?", problem)
     elif isinstance(field.node, Entries) and not all(variant.placement.output for variant in variants):
-        field.refuse("has no artifact, and the job has no output directory. Give either, as gs://BUCKET/PATH")
+        field.refuse(
+            "has no artifact, and the job has no output directory. Give either, as gs://BUCKET/PATH, "
+            "or set RUNBELL_STAGING_BUCKET"
+        )
     if promote := given.get("promote"):
         values["promote"] = _promote(promote)
         metric = values["promote"] and values["promote"].metric
