@@ -102,3 +102,26 @@ def test_a_watch_reports_a_job_that_was_started_elsewhere(cluster):
     cluster.emulator.set_state(name, "JOB_STATE_SUCCEEDED")
     events = until(lambda: endings(cluster, remote_name=name, watched=True))
     assert events[0].attributes["ce-type"] == "runbell.job.succeeded"
+
+
+def test_a_published_chain_promotes_its_model_and_starts_its_next_step_with_it(cluster):
+    def python(code):
+        return {"image": "local", "command": ["python", "-c", code], "output": "gs://models/${RUNBELL_ID}"}
+
+    promote = {"alias": "production", "metric": "auc", "goal": "max"}
+    request = {
+        "id": "chained",
+        "job": python("print('auc=0.9')"),
+        "printed_metrics": ["auc"],
+        "register": {"model": "chained", "serving_image": "serve:1", "promote": promote},
+        "then": {"job": python("print('${RUNBELL_MODEL}')")},
+    }
+    cluster.publish("submit", json.dumps(request).encode(), {})
+    ended(cluster.url, "chained")
+    client = runbell.Client(cluster.url)
+    last = client.wait("chained", chain=True, check=True, timeout=60)
+    assert any(line["text"].endswith("/models/chained@1") for line in client.logs(last))
+    [event, *_] = until(
+        lambda: [e for e in cluster.events() if e.attributes["ce-type"].endswith("registered")]
+    )
+    assert json.loads(event.data)["detail"]["message"] == "chained v1 promoted: auc 0.9"

@@ -10,7 +10,7 @@ import pytest
 
 import runbell
 from tests.support.command import Command
-from tests.support.pages import ROOT
+from tests.support.pages import ROOT, blocks
 from tests.support.serving import Serve, until
 
 
@@ -22,6 +22,12 @@ def first_score(model_file, customers):
 
 def next_training(client, earlier):
     return until(lambda: [job["id"] for job in client.list(name="churn") if job["id"] not in earlier])[0]
+
+
+def test_the_guide_shows_the_examples_own_file():
+    assert ("docs/guides/schedules.md", (ROOT / "examples/retraining/churn.yaml").read_text()) in blocks(
+        "yaml"
+    )
 
 
 def test_three_days_of_data_promote_the_first_and_third_models_and_the_best_one_scores(tmp_path):
