@@ -1,17 +1,19 @@
 """Health is green, and the heartbeat is sent, only while work gets done."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 
 from runbell.client import doctor
+from runbell.core.ids import digest
 from runbell.core.job.view import rfc3339
 from runbell.core.problems import WAYS_OUT
 from runbell.emulator import Fault, Outcome
 from runbell.handlers.alerts.notify import notify
-from runbell.handlers.records import job_records
+from runbell.handlers.records import codec, job_records, ledgers
 from runbell.handlers.tick import poll
-from runbell.ports import TryLater, Unavailable
+from runbell.ports import Row, TryLater, Unavailable
 from runbell.web import push
 
 FOREVER = Outcome("never", logs=[])
@@ -165,3 +167,70 @@ def test_ten_attempts_that_fail_at_once_lose_no_event(rig, monkeypatch):
     sequences = sorted(event["sequence"] for event in rig.events())
     assert sequences == list(range(1, sequences[-1] + 1))
     assert sum(len(str(e)) for e in rig.events()) > 40_000
+
+
+def one_running_and_two_held(rig):
+    rig.emulator.script(FOREVER)
+    rig.http.put("/v1/queues/gpus", json={"match": {}, "capacity": {"jobs": 1}})
+    first, *_ = [rig.submit(name)["remote_name"] for name in "abc"]
+    rig.tick()
+    rig.emulator.set_state(first, "JOB_STATE_SUCCEEDED")
+
+
+@pytest.mark.parametrize("part", ["blob", "data"])
+def test_a_damaged_queue_shows_in_health_until_its_way_out_is_taken(rig, part):
+    one_running_and_two_held(rig)
+    row = ledgers.row(rig.services, ledgers.load(rig.services, "gpus")[0])
+    rig.store.put("queues", "gpus", replace(row, **{part: b"junk" if part == "blob" else "{"}))
+    assert beats(rig, 5) and shown(rig) == {"queue"}
+    rig.http.delete("/v1/queues/gpus")
+    assert beats(rig, 2) and shown(rig) == set()
+    assert rig.job("c")["state"] == "running"
+
+
+def test_a_damaged_record_that_blocks_a_queue_shows_in_health(rig):
+    one_running_and_two_held(rig)
+    rig.store.put("jobs", "b", Row("{", 2))
+    assert beats(rig, 3) and shown(rig) == {"place"}
+    assert rig.job("c")["state"] == "held"
+
+
+def test_a_budgets_unsent_event_stops_the_heartbeat(rig):
+    rig.emulator.script(FOREVER)
+    rig.http.put("/v1/queues/gpus", json={"match": {}, "budget": {"usd": 0.01, "per": "day"}})
+    rig.submit()
+    rig.tick()
+    refuse_events(rig)
+    assert not beats(rig, 8) and shown(rig) == {"bus", "unsent"}
+    del rig.bus.publish
+    assert beats(rig) and shown(rig) == set()
+
+
+@pytest.mark.parametrize(("refused", "codes"), [(True, {"follow_up"}), (False, set())])
+def test_a_failing_follow_up_shows_in_health_where_a_slow_upload_does_not(rig, refused, codes):
+    rig.configure(staging_bucket="acme")
+    rig.emulator.model_upload_time = 600
+    if refused:
+        rig.emulator.fail(Fault("register", 403, times=None))
+    rig.submit(register={"model": "churn", "serving_image": "example/serve:1"})
+    assert beats(rig, 8) and shown(rig) == codes
+    assert rig.job()["follow_ups"] == {"register": "pending"}
+    rig.emulator.heal()
+    assert beats(rig, 12) and shown(rig) == set()
+
+
+def test_a_digest_that_cannot_be_read_degrades_health(rig):
+    rig.configure(channels={"team": {"kind": "slack", "url": "https://chat.example/a", "default": True}})
+    rig.store.put("deliveries", f"pace-{digest('team')}", Row("{}", codec.FORMAT + 1))
+    assert beats(rig) and "digests" in rig.http.get("/v1/health").text
+
+
+@pytest.mark.parametrize("asks", [{"printed_metrics": ["loss"]}, {"limits": {"silence": "1m"}}])
+def test_logs_that_stay_over_their_quota_degrade_health(rig, asks):
+    rig.emulator.script(FOREVER)
+    rig.submit(**asks)
+    rig.emulator.quotas["logs"] = 0
+    assert beats(rig, 3) and rig.http.get("/v1/health").json["status"] == "ok"
+    assert beats(rig, 3) and "Quota exceeded" in rig.http.get("/v1/health").text
+    rig.emulator.quotas["logs"] = 60
+    assert beats(rig) and rig.http.get("/v1/health").json["status"] == "ok"

@@ -47,8 +47,11 @@ def channels_for(services: Services, event: Event) -> list[str]:
 
 
 def send_due_digests(services: Services) -> None:
+    """Raises Unavailable, after trying every channel, if one's digest could not be read or stored."""
     paced = [name for name, its in services.settings.channels.items() if its.period]
-    services.side_by_side(partial(_send_digest, services), paced, _MAX_CHANNELS_AT_ONCE)
+    results = services.side_by_side(partial(_send_digest, services), paced, _MAX_CHANNELS_AT_ONCE)
+    if failures := [failure for failure in results if failure]:
+        raise Unavailable(" ".join(failures))
 
 
 def send_test(services: Services, channel: str) -> str:
@@ -70,8 +73,8 @@ def _guarded(services: Services, event: Event, channel: str) -> str | None:
     return None
 
 
-def _send_digest(services: Services, channel: str) -> None:
-    """One that fails is tried again on the next tick, and shows in health as any alert does."""
+def _send_digest(services: Services, channel: str) -> str | None:
+    """Returns a fault of the store. A failed send is tried again, and shows in health as any alert does."""
     period = services.settings.channels[channel].period
 
     def sealed(pace: Pace) -> Batch | None:
@@ -80,10 +83,13 @@ def _send_digest(services: Services, channel: str) -> None:
 
     try:
         if batch := digests.change(services, channel, sealed):
-            deliver(services, batch.as_event(), channel)
-            digests.change(services, channel, lambda pace: pace.sent(batch.id, services.clock(), period))
+            if failure := _guarded(services, batch.as_event(), channel):
+                report("digest.kept", Unavailable(failure), channel=channel)
+            else:
+                digests.change(services, channel, lambda pace: pace.sent(batch.id, services.clock(), period))
     except Unavailable as error:
-        report("digest.kept", error, channel=channel)
+        return f"The digest of channel {channel}: {error}"
+    return None
 
 
 def _report_missing(services: Services, channel: str, lead: str) -> str:

@@ -36,6 +36,8 @@ class Status(Record):
     """In a channel's backlog: its oldest undelivered alert."""
     blind_since: Added[Instant | None] = None
     """In the tick's own status: since when no job could be followed."""
+    throttled_since: Added[dict[str, Instant] | None] = None
+    """In a scope's: for each use of the logs, since when every read has been over the quota."""
     turns: dict[str, str] = Field(default_factory=dict)
     """For each kind of work that did not fit, the job that goes first next time."""
     watched_until: Instant | None = None

@@ -5,6 +5,7 @@ from functools import partial
 from runbell.core.job.record import Job
 from runbell.core.lifecycle import observations as o
 from runbell.core.model import Instant
+from runbell.core.problems import Problem
 from runbell.core.queues.ledger import Ledger, Queue
 from runbell.handlers.jobs.advance import advance, start_admitted
 from runbell.handlers.jobs.call_budget import CallBudget
@@ -14,7 +15,9 @@ from runbell.handlers.services import Services, report
 BATCH = 100
 
 
-def reconcile(services: Services, name: str, deadline: Instant) -> None:
+def reconcile(services: Services, name: str, deadline: Instant) -> list[Problem]:
+    """Returns a problem for each record that it could not read."""
+    problems: list[Problem] = []
     budget, seen = CallBudget(services.clock, deadline, keeps_order=True), set[str]()
     while budget.in_time:
         ledger, now = ledgers.load(services, name)[0], services.clock()
@@ -32,13 +35,18 @@ def reconcile(services: Services, name: str, deadline: Instant) -> None:
         batch = [token for token in due if token not in seen][:BATCH]
         if not batch:
             _publish_outbox(services, ledger.queue)
-            return
+            break
         seen.update(batch)
         found: dict[str, Job | None] = {}
         for token in batch:
-            if budget.in_time:
-                _tell(services, token, *due[token], budget, found)
+            try:
+                if budget.in_time:
+                    found[token] = _tell(services, token, *due[token], budget)
+            except codec.Unreadable as error:  # It is left out of `found`, and so keeps its place.
+                report("record.unreadable", error, key=due[token][0])
+                problems.append(Problem("place", f"{error} It keeps its place in the queue {name}."))
         start_admitted(services, ledgers.change(services, name, partial(_agree, found, now))[1], budget)
+    return problems
 
 
 def _publish_outbox(services: Services, queue: Queue) -> None:
@@ -50,23 +58,9 @@ def _publish_outbox(services: Services, queue: Queue) -> None:
         ledgers.change(services, queue.settings.name, clear)
 
 
-def _tell(
-    services: Services,
-    token: str,
-    job_id: str,
-    news: o.Observation,
-    budget: CallBudget,
-    found: dict[str, Job | None],
-) -> None:
-    """A record that cannot be read is left out of `found`, and so keeps its place."""
-    try:
-        entry = job_records.load(services, job_id)
-    except codec.Unreadable as error:
-        report("record.unreadable", error, key=job_id)
-        return
-    found[token] = (
-        entry and (advance(services, entry, news, budget) if _holds(entry.job, token) else entry).job
-    )
+def _tell(services: Services, token: str, job_id: str, news: o.Observation, budget: CallBudget) -> Job | None:
+    entry = job_records.load(services, job_id)
+    return entry and (advance(services, entry, news, budget) if _holds(entry.job, token) else entry).job
 
 
 def _agree(found: dict[str, Job | None], now: Instant, ledger: Ledger) -> None:

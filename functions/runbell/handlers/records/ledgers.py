@@ -13,7 +13,7 @@ from runbell.core.ids import is_id
 from runbell.core.problems import Problem
 from runbell.core.queues.ledger import Ledger, Queue, Waiter
 from runbell.handlers.records import codec
-from runbell.handlers.services import Services
+from runbell.handlers.services import Services, report
 from runbell.ports import Row, Stale, Unavailable
 
 MAX_RACES = 10
@@ -27,10 +27,17 @@ Admitted = list[tuple[str, str]]
 
 def load_all(services: Services, problems: list[Problem] | None = None) -> list[Queue]:
     """With no list for problems, raises Unreadable: a job must not pass a queue that cannot be read."""
-    stored = services.store.scan("queues")
-    if problems is None:
-        return [codec.decode(Queue, each) for each in stored]
-    return [queue for queue, _ in codec.readable(Queue, stored, problems)]
+    queues = []
+    for stored in services.store.scan("queues"):
+        try:
+            queues.append(codec.decode(Queue, stored))
+        except codec.Unreadable as error:
+            message = f"No job can start while the queue {stored.key} cannot be read. {error}"
+            if problems is None:
+                raise codec.Unreadable(message) from None
+            report("record.unreadable", error, key=stored.key)
+            problems.append(Problem("queue", message))
+    return queues
 
 
 def load(services: Services, name: str) -> tuple[Ledger, object]:

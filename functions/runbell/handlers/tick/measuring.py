@@ -11,7 +11,7 @@ from runbell.handlers.jobs.metrics import Share, measure
 from runbell.handlers.jobs.printed_metrics import AT_ONCE, Printed
 from runbell.handlers.services import report
 from runbell.handlers.tick.scope_pass import WIDTH, ScopePass
-from runbell.ports import Throttled, Unavailable
+from runbell.ports import Unavailable
 
 MEASURED = 100
 """Jobs whose event files are looked at in one pass, from each share."""
@@ -43,12 +43,12 @@ def _read_printed(work: ScopePass) -> None:
     first = work.status.turns.pop("printed", "")
     order = sorted(work.jobs.measurable("printed"), key=lambda job_id: (job_id < first, job_id))
     for start in range(0, len(order), AT_ONCE):
-        if start >= PRINTING or not _read_together(work, order[start : start + AT_ONCE]):
+        if start >= PRINTING or not _read_together(work, order[start : start + AT_ONCE], first=start == 0):
             work.status.turns["printed"] = order[start]
             return
 
 
-def _read_together(work: ScopePass, ids: list[str]) -> bool:
+def _read_together(work: ScopePass, ids: list[str], *, first: bool) -> bool:
     """Returns whether their logs were read. Their event files are looked at either way."""
     jobs = [job for job in work.jobs.wake(ids) if job.live] if work.budget.in_time else []
     read: dict[str, Printed] | None = None
@@ -57,8 +57,7 @@ def _read_together(work: ScopePass, ids: list[str]) -> bool:
             read = printed_metrics.catch_up(work.services, jobs, work.budget.deadline, last=False)
     except Unavailable as error:
         report("printed.failed", error, scope=str(work.scope))
-        if not isinstance(error, Throttled):
-            work.problem("logs", f"Cannot read printed metrics in {work.scope}: {error}")
+        work.logs_failed("read printed metrics", error, read_some=not first)
     work.each(jobs, lambda job: _measure(work, job, (read or {}).get(job.id)))
     return read is not None
 

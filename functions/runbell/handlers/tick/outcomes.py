@@ -1,11 +1,15 @@
 """The step that measures what a pass achieved: whether events left, and whether jobs were followed.
 
-A job with unsent events, out of sight or yet to start is always awake, so a quiet pass reads nothing here.
+A job with unsent events, out of sight, yet to start or with work owed is always awake, so a quiet pass reads
+nothing here.
 """
 
 from runbell.core.duration import format_duration
 from runbell.core.job.record import Job
+from runbell.core.lifecycle import holding
 from runbell.core.lifecycle.launching import can_claim
+from runbell.core.lifecycle.observations import JoinQueue, LeaveQueue
+from runbell.core.lifecycle.registering import LEASE_IN_SETTLES
 from runbell.core.model import Instant
 from runbell.core.problems import Problem
 from runbell.core.text import one_line
@@ -28,6 +32,8 @@ def measure(work: ScopePass) -> None:
         _longest(work, "unsent", "has had an unsent event", _unsent(work), bus_fault),
         _longest(work, "unseen", "has been out of sight", unseen),
         _longest(work, "unlaunched", "could not be started", unlaunched, next(iter(faults.values()), "")),
+        _longest(work, "queue", "has been unable to join or leave its queue", _at_the_gate(work)),
+        _longest(work, "follow_up", "has had a failing follow-up", _failing_follow_ups(work)),
     ]
     work.problems[:0] = filter(None, found)  # First, since only a few problems are kept.
 
@@ -60,6 +66,25 @@ def _unsent(work: ScopePass) -> dict[str, Instant]:
         job.id: waiting_since(job.journal.outbox[0].data, now)
         for job in work.jobs.awake()
         if job.journal.outbox
+    }
+
+
+def _at_the_gate(work: ScopePass) -> dict[str, Instant]:
+    """The jobs whose queues this pass could not change. Each has been owed that since its last note."""
+    return {
+        job.id: job.journal.history[-1].time if job.journal.history else job.ended_at or job.created_at
+        for job in work.jobs.awake()
+        if isinstance(holding.next_action(job), JoinQueue | LeaveQueue)
+    }
+
+
+def _failing_follow_ups(work: ScopePass) -> dict[str, Instant]:
+    now, upload_time = work.services.clock(), LEASE_IN_SETTLES * work.services.timing.settle
+    return {
+        job.id: since
+        for job in work.jobs.awake()
+        for owed in job.follow_ups.values()
+        if (since := owed.failing_since) and not (job.registration.claim and now - since <= upload_time)
     }
 
 

@@ -1,7 +1,7 @@
 """The tick. It carries no facts, so lost, doubled and overlapping ticks are harmless."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from runbell.core.duration import format_duration
@@ -9,6 +9,7 @@ from runbell.core.job.record import Job
 from runbell.core.job.remote import Scope
 from runbell.core.model import Instant
 from runbell.core.problems import Problem
+from runbell.core.queues.ledger import Queue
 from runbell.core.schedule import Schedule
 from runbell.core.watch import Watch
 from runbell.handlers.health import pulse, status
@@ -57,7 +58,7 @@ def tick(services: Services, *, must_work: bool = False) -> dict[str, int]:
         work[f"The schedule {schedule.timetable.name}"] = partial(_run_schedule, services, schedule, problems)
     for queue in ledgers.load_all(services, problems):
         if queue.has_work(now):
-            work[f"The queue {queue.settings.name}"] = partial(_reconcile, services, queue.settings.name, now)
+            work[f"The queue {queue.settings.name}"] = partial(_reconcile, services, queue, now, problems)
     work["The digests"] = partial(_send_digests, services)
 
     results = services.side_by_side(lambda item: _guarded(services, *item), list(work.items()), MAX_AT_ONCE)
@@ -157,19 +158,29 @@ def _pass(
 
 
 def _run_schedule(services: Services, schedule: Schedule, problems: list[Problem]) -> Counter[str]:
-    now = services.clock()
     try:
         schedules.advance_schedule(services, schedule)
     except Unpublished as error:
-        name = schedule.timetable.name
-        report("outbox.kept", error, schedule=name)
-        waited = now - pulse.waiting_since(schedule.outbox[0], now) if schedule.outbox else 0
-        if waited > services.timing.settle:
-            message = f"The schedule {name} has had an unsent event for {format_duration(waited)}. {error}"
-            problems.append(Problem("unsent", message))
-            return Counter({"errors": 1, pulse.UNPUBLISHED: 1})
-        return Counter(errors=1)
+        return _unsent(services, "schedule", schedule.timetable.name, schedule.outbox, error, problems)
     return Counter()
+
+
+def _unsent(
+    services: Services,
+    kind: str,
+    name: str,
+    outbox: Sequence[str],
+    error: Unpublished,
+    problems: list[Problem],
+) -> Counter[str]:
+    report("outbox.kept", error, **{kind: name})
+    now = services.clock()
+    waited = now - pulse.waiting_since(outbox[0], now) if outbox else 0
+    if waited > services.timing.settle:
+        message = f"The {kind} {name} has had an unsent event for {format_duration(waited)}. {error}"
+        problems.append(Problem("unsent", message))
+        return Counter({"errors": 1, pulse.UNPUBLISHED: 1})
+    return Counter(errors=1)
 
 
 def _send_digests(services: Services) -> Counter[str]:
@@ -177,8 +188,11 @@ def _send_digests(services: Services) -> Counter[str]:
     return Counter()
 
 
-def _reconcile(services: Services, name: str, began: Instant) -> Counter[str]:
-    reconcile(services, name, began + TIME_BUDGET)
+def _reconcile(services: Services, queue: Queue, began: Instant, problems: list[Problem]) -> Counter[str]:
+    try:
+        problems += reconcile(services, queue.settings.name, began + TIME_BUDGET)
+    except Unpublished as error:
+        return _unsent(services, "queue", queue.settings.name, queue.outbox, error, problems)
     return Counter()
 
 

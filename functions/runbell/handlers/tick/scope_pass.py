@@ -17,6 +17,7 @@ from runbell.handlers.jobs.call_budget import CallBudget
 from runbell.handlers.services import Services, report
 from runbell.handlers.tick.listing import Listing
 from runbell.handlers.tick.open_jobs import OpenJobs
+from runbell.ports import Throttled, Unavailable
 
 CALLS = 250
 """A region allows 600 a minute, shared with other kinds, with hints and with the team's own tools."""
@@ -42,6 +43,7 @@ class ScopePass:
         self.jobs = OpenJobs(services, scope, self.problems, whole=whole)
         self.counts = Counter(jobs=len(self.jobs), unreadable=len(self.problems))
         self._lock = threading.Lock()
+        self._throttled_since, status.throttled_since = status.throttled_since or {}, None
 
     def listing(self, location: str | None = None) -> Listing:
         """The unfinished jobs in the scope's own region, or in another. Each is listed once a pass."""
@@ -87,6 +89,17 @@ class ScopePass:
 
     def problem(self, code: str, message: str) -> None:
         self.problems.append(Problem(code, one_line(message)))
+
+    def logs_failed(self, to_do: str, error: Unavailable, *, read_some: bool) -> None:
+        """A rate limit is a problem only once it has let no read through for a while."""
+        if isinstance(error, Throttled):
+            if read_some:
+                return
+            since = min(self._throttled_since.get(to_do, self.started), self.started)
+            self.status.throttled_since = (self.status.throttled_since or {}) | {to_do: since}
+            if self.started - since <= self.services.timing.settle:
+                return
+        self.problem("logs", f"Cannot {to_do} in {self.scope}: {error}")
 
     def count(self, key: str, more: int = 1) -> None:
         with self._lock:

@@ -4,7 +4,7 @@ from runbell.core.lifecycle import thresholds
 from runbell.core.lifecycle.observations import Heard
 from runbell.handlers.services import report
 from runbell.handlers.tick.scope_pass import ScopePass
-from runbell.ports import LogSource, Throttled, Unavailable
+from runbell.ports import LogSource, Unavailable
 
 BATCH = 200
 
@@ -20,7 +20,7 @@ def check(work: ScopePass) -> None:
     sources = [LogSource(work.scope, name, job.attempts[-1].heard_at or 0) for name, job in quiet.items()]
     # The longest unheard go first. Being heard moves a job to the back, so they take turns.
     sources.sort(key=lambda source: source.since)
-    for _ in range(work.silence_calls):
+    for call in range(work.silence_calls):
         if not sources or not work.budget.in_time:
             return
         read_at = services.clock()
@@ -28,8 +28,7 @@ def check(work: ScopePass) -> None:
             heard = services.logs[work.scope.kind].latest(sources[:BATCH])
         except Unavailable as error:
             report("silence.unchecked", error, scope=str(work.scope))
-            if not isinstance(error, Throttled):
-                work.problem("logs", f"Cannot check for silence in {work.scope}: {error}")
+            work.logs_failed("check for silence", error, read_some=call > 0)
             return
         _tell(work, {quiet[name].id: Heard(name, line_at, read_at) for name, line_at in heard.items()})
         sources = [source for source in sources if source.remote_name not in heard] if heard else []
