@@ -19,7 +19,7 @@ def test_a_run_says_what_it_left_out_and_sends_an_unchanged_folder_once(server, 
 
 
 def test_a_sweep_is_packed_once_and_a_flags_folder_starts_from_where_it_is_typed(server, tmp_path):
-    write(tmp_path, {"jobs/job.yaml": "{image: x:1, args: [python, a.py, '${N}']}", "code/a.py": ""})
+    write(tmp_path, {"jobs/job.yaml": "{image: x:1, args: [python, a.py, '${N}']}", "code/a.py": "# A"})
     words = ["jobs/job.yaml", "--source", "code", "--each", "N=1,2,3"]
     assert "Packed" in Command("no server", tmp_path)("validate", *words).stderr
     done = Command(server.url, tmp_path)("submit", *words)
