@@ -8,6 +8,7 @@ import pytest
 from runbell.core.alerts.digest import sameness
 from runbell.core.errors import InvalidInput
 from runbell.core.job.view import rfc3339
+from runbell.core.text import one_line
 from runbell.emulator import Outcome
 from runbell.ports import Message
 from runbell.settings import load_settings
@@ -21,6 +22,7 @@ ERRORS = {
     "out_of_memory": "CUDA out of memory. Tried to allocate {n}.50 {unit} on GPU {n}",
     "user_code": "FileNotFoundError: [Errno 2] No such file: '/gcs/data/part-{n}/rows.csv'",
 }
+LONG = "The call to the service was refused. " * 4
 
 
 @pytest.fixture
@@ -79,6 +81,48 @@ def test_a_storm_arrives_in_a_few_posts_with_each_job_once_and_the_rare_failure_
     [digest] = [text for text in texts(chat) if "Digest" in text]
     assert digest.count(" × ") == 3 and "1 × churn failed (user code)\nSuch as job-499: KeyError" in digest
     assert rig.bus.dead_letters("notify-team") == [] and rig.http.get("/v1/health").json["status"] == "ok"
+
+
+@pytest.mark.parametrize("names", [60, 260])
+def test_one_error_under_many_names_buries_no_other_news(rig, chat, names):
+    for number in range(names):
+        publish(rig, number, cause="out_of_memory", name=f"notebook-{number}")
+    publish(rig, 998, message="KeyError: 'label'", name="rare")
+    rig.deliver()
+    rig.http.put("/v1/queues/q", json={"name": "q", "match": {}, "budget": {"usd": 0.001, "per": "day"}})
+    rig.emulator.script(Outcome("never"))
+    rig.submit()
+    rig.tick(2, every=20)
+    run(rig, 60, step=60)
+    digest = texts(chat)[-1]
+    assert "1 × rare failed (user code)\nSuch as job-998: KeyError" in digest
+    assert digest.rindex(" failed (") < digest.index("New attempts are held")
+
+
+def test_a_long_storm_gets_a_digest_on_every_tick_though_each_send_takes_a_moment(rig, chat):
+    [take] = chat.replies[f"POST /slack/{TOKEN}"]
+
+    def slow(call):
+        rig.clock.now += 0.5
+        return take(call)
+
+    chat.on(f"POST /slack/{TOKEN}", slow)
+    start = rig.clock.now
+    for minute in range(1, 5):
+        for number in range(6):
+            publish(rig, 10 * minute + number)
+        rig.deliver()
+        rig.tick(every=start + 60 * minute - rig.clock.now)
+        assert jobs_told(chat) == 6 * minute
+
+
+@pytest.mark.parametrize(("kind", "chat_id"), [("slack", "U024BE7LH"), ("google_chat", "1234")])
+def test_an_alert_that_is_sent_again_as_plain_text_keeps_its_mentions(rig, chat, kind, chat_id):
+    rig.configure(channels={"team": chat.channel(kind, mentions={"ml-team": chat_id})})
+    chat.first(kind, Reply(400, "invalid_payload"))
+    publish(rig, 1, owner="ml-team")
+    rig.deliver()
+    assert len(chat.tries(kind)) == 2 and chat.posts[kind][0]["text"].endswith(f"{chat_id}>")
 
 
 def test_the_first_five_go_out_at_once_and_so_does_one_after_a_quiet_period(rig, chat):
@@ -160,6 +204,10 @@ def test_fifty_groups_fit_each_kind_which_says_how_many_it_left_out(rig, chat, k
         ("size 12.5 GiB at 0x7f3a, shape (3, 128)", "size 900 MiB at 0x11bc, shape (3, 4, 5)", True),
         ("No such file: 'a.csv'", "No such file: 'gs://b/c'", True),
         ("run 3f2a-9c1e failed after 1e-05s", "run deadbeef failed after 12.25s", True),
+        ("train.csv not found", "val-a.parquet not found", True),
+        ("shapes (3,) and (4,5), lr 1e+05, .5s", "shapes (3,2) and (4,), lr 0.1, 2s", True),
+        (one_line(f"{LONG}/a/b: {LONG}"), one_line(f"{LONG}/{'a/' * 99}b: {LONG}"), True),
+        (f"{LONG}: the bucket is gone", f"{LONG}: the token has expired", False),
         ("KeyError: 'label'", "KeyError: 'age'", False),
         ("ValueError: bad 1", "TypeError: bad 1", False),
     ],

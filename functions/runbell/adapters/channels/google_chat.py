@@ -22,16 +22,20 @@ class GoogleChat:
         alert = describe(event)
         text = _formatted(alert.fitted(lambda form: len(escaping.encode(_formatted(form))) <= _MAX_BYTES))
         ids = escaping.mentioned(event, self._mentions)
-        text = "\n".join(filter(None, [text, " ".join(f"<users/{i.removeprefix('users/')}>" for i in ids)]))
+        pings = " ".join(f"<users/{each.removeprefix('users/')}>" for each in ids)
+        last_line = pings and f"\n{pings}"
         try:
             self._url.post(
-                escaping.encode({"text": text, "thread": {"threadKey": _thread(event)}}), query=_IN_THREAD
+                escaping.encode({"text": text + last_line, "thread": {"threadKey": _thread(event)}}),
+                query=_IN_THREAD,
             )
         except BadPayload:
             text = escaping.whole(
-                alert.fitted(lambda form: len(escaping.whole(form).encode()) <= _MAX_PLAIN_BYTES)
+                alert.fitted(
+                    lambda form: len((escaping.whole(form) + last_line).encode()) <= _MAX_PLAIN_BYTES
+                )
             )
-            self._url.post(escaping.encode({"text": text}))
+            self._url.post(escaping.encode({"text": text + last_line}))
 
 
 def _thread(event: Mapping[str, Any]) -> str:

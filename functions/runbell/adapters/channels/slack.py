@@ -34,8 +34,9 @@ class Slack:
         try:
             self._url.post(escaping.encode({"text": _title(alert), "blocks": blocks, **_LITERAL}))
         except BadPayload:
-            text = _as_text(alert.fitted(lambda form: _size(_as_text(form)) <= _MAX_TEXT))
-            self._url.post(escaping.encode({"text": text, **_LITERAL}))
+            last_line = pings and f"\n{pings}"
+            text = _as_text(alert.fitted(lambda form: _size(_as_text(form) + last_line) <= _MAX_TEXT))
+            self._url.post(escaping.encode({"text": text + last_line, **_LITERAL}))
 
 
 def _blocks(alert: Alert) -> list[dict[str, Any]]:

@@ -78,25 +78,28 @@ class Alert:
     quiet: bool = False
     """The headline says it all, on one line."""
     sections: tuple[Section, ...] = ()
+    repeats: frozenset[int] = frozenset()
+    """The sections that show an earlier one's error under another name. They are the first to be cut."""
 
     def fitted(self, fits: Callable[["Alert"], bool]) -> "Alert":
         """The most of this alert that fits. The end of the message is the last thing to go."""
         if self.sections:
-            cuts = (self._first_sections(count) for count in range(len(self.sections), -1, -1))
-            return next((cut for cut in cuts if fits(cut)), self._first_sections(0))
+            cuts = (self._with_sections(count) for count in range(len(self.sections), -1, -1))
+            return next((cut for cut in cuts if fits(cut)), self._with_sections(0))
         forms = [replace(self, links=self.links[:count]) for count in range(len(self.links), -1, -1)]
         bare = replace(self, facts=(), log="", links=())
         best = next((form for form in forms if fits(form._cut(_USEFUL_TEXT))), bare)
         return best._cut(longest(MAX_TEXT, lambda length: fits(best._cut(length))))
 
-    def _first_sections(self, count: int) -> "Alert":
+    def _with_sections(self, count: int) -> "Alert":
         more = len(self.sections) - count
         note = (
             f"{more} more group{'s' * (more > 1)} did not fit. `runbell list` shows their jobs."
             if more
             else ""
         )
-        return replace(self, sections=self.sections[:count], message=note)
+        kept = sorted(sorted(range(len(self.sections)), key=self.repeats.__contains__)[:count])
+        return replace(self, sections=tuple(self.sections[index] for index in kept), message=note)
 
     def _cut(self, length: int) -> "Alert":
         log = self.log if len(self.log) <= length else f"…{self.log[-length:]}"
@@ -139,7 +142,9 @@ def _digest(groups: list[dict[str, Any]]) -> Alert:
     headline = "Digest: " + ", ".join(
         f"{count} {state}{'s' * (state == 'warning' and count > 1)}" for state, count in totals.items()
     )
-    return Alert(_ICONS.get(groups[0]["state"], "🔔"), headline, sections=tuple(sections))
+    errors = [group["error"] for group in groups]
+    repeats = frozenset(index for index, error in enumerate(errors) if error in errors[:index])
+    return Alert(_ICONS.get(groups[0]["state"], "🔔"), headline, sections=tuple(sections), repeats=repeats)
 
 
 def _about_job(icon: str, name: str, verb: str, message: str, job: Data, detail: Data) -> Alert:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from runbell.core.alerts.routing import DIGEST, mention_keys, part, short_name
+from runbell.core.alerts.routing import DIGEST, SHORT_NAMES, mention_keys, part, short_name
 from runbell.core.ids import digest
 from runbell.core.model import Instant, Model, Record, Seconds
 from runbell.core.text import one_line
@@ -16,8 +16,13 @@ SINGLY = 5
 STILL_OWED = 900.0
 """An alert whose send failed keeps its turn for this long, which covers the wait for its redelivery."""
 MAX_GROUPS = 200
+MAX_NEW_ERRORS = 50
+"""Further groups, kept for errors that the digest does not have yet."""
 MAX_REMEMBERED = 10_000
 """Events and jobs that are known by a short hash. These bounds keep a channel inside one document."""
+
+_EARLY = 1 / 12
+"""How much of a period a digest may leave early. A send takes a moment, so the next tick comes too soon."""
 
 _URGENCY = (
     "failed",
@@ -33,10 +38,11 @@ _URGENCY = (
 _VARYING = re.compile(
     r"""[^\s'"]{0,200}[/\\][^\s'"]{0,400}"""  # A path or an address.
     r"""|(?<=['"])[\w.-]{1,200}\.[a-z]{2,8}(?=['"])"""  # A file's name.
-    r"|[\w-]{0,100}\d[\w-]{0,100}(?:[.,:]\d[\w-]{0,100}){0,9}(?: ?(?:[kKMGT]i?B|bytes?)\b)?"
+    r"|\b[\w.-]{1,200}\.(?:[ct]sv|jsonl?|parquet|txt|ya?ml|pth?|ckpt|np[yz]|pkl|jpe?g|png|wav|tar|gz|zip)\b"
+    r"|(?:\B\.)?[\w-]{0,100}\d[\w-]{0,100}(?:[.,:]\d[\w-]{0,100}){0,9}(?: ?(?:[kKMGT]i?B|bytes?)\b)?"
     r"|\b[a-f]{8,64}\b"
 )
-_RUN_OF_VALUES = re.compile(r"#(?:[\s,()\[\]]{1,4}#)++")
+_RUN_OF_VALUES = re.compile(r"#(?:[\s,+()\[\]]{1,4}#)*+(?:,(?=\)))?")
 
 Event = Mapping[str, Any]
 
@@ -45,6 +51,8 @@ class Group(Model):
     name: str
     state: str
     cause: str | None = None
+    error: str = ""
+    """Equal for groups that differ only in their names."""
     count: int = 0
     example: str
     message: str = ""
@@ -116,7 +124,7 @@ class Pace(Record):
         self.single[digest(event["id"], 10)] = now + STILL_OWED
 
     def is_due(self, now: Instant, period: Seconds) -> bool:
-        return bool(self.sending or (self.waiting and not 0 < self.due_at - now <= period))
+        return bool(self.sending or (self.waiting and not period * _EARLY < self.due_at - now <= period))
 
     def seal(self, now: Instant, period: Seconds) -> None:
         """What is being sent never changes, so that a repeated send is the same post."""
@@ -131,8 +139,8 @@ class Pace(Record):
 def sameness(message: str) -> str:
     """What is left of an error without its numbers, paths and ids."""
     # A long message has lost its middle, and where it was cut depends on the length of those.
-    kept = message.partition(" … ")[0]
-    return _RUN_OF_VALUES.sub("#", _VARYING.sub("#", kept))[:120]
+    pieces = [_RUN_OF_VALUES.sub("#", _VARYING.sub("#", piece)) for piece in message.split(" … ")]
+    return pieces[0][:120] + pieces[-1][-60:]
 
 
 def _add(batch: Batch, event: Event, known_mentions: Mapping[str, str]) -> None:
@@ -143,15 +151,21 @@ def _add(batch: Batch, event: Event, known_mentions: Mapping[str, str]) -> None:
     )
     cause = _text(detail.get("code") if state == "warning" else job.get("cause")) or None
     message = _text(detail.get("message") or job.get("message"), 400)
-    error = (
+    words = (
         "" if state == "warning" else sameness(message.replace(job_id, "#") if len(job_id) > 7 else message)
     )
-    key = digest(repr((name, state, cause, error)), 10)
-    if key not in batch.groups and len(batch.groups) >= MAX_GROUPS:
-        key, name, cause = f"other-{state if state in _URGENCY else ''}", "", None
+    error = digest(repr((state, cause, words)), 10)
+    key = digest(f"{name}/{error}", 10)
+    is_new = all(group.error != error for group in batch.groups.values())
+    if key not in batch.groups and len(batch.groups) >= MAX_GROUPS + MAX_NEW_ERRORS * is_new:
+        key = error = f"other-{state if state in SHORT_NAMES else ''}"
+        name, cause = "", None
     example = job_id or _text(detail.get("request_id"))
     group = batch.groups.setdefault(
-        key, Group(name=name, state=state, cause=cause, example=example, message=one_line(message, 240))
+        key,
+        Group(
+            name=name, state=state, cause=cause, error=error, example=example, message=one_line(message, 240)
+        ),
     )
     member = digest(f"{key}/{job_id or event['id']}", 10)
     if member not in batch.members:
