@@ -10,6 +10,7 @@ from runbell.core.lifecycle.attention import troubles
 from runbell.emulator import Fault, Outcome
 from runbell.handlers.health.report import health
 from runbell.handlers.records import job_records
+from tests.integration.test_prices import T4, TUNING, custom, pool
 from tests.support.emulator_rest import body
 
 GPU = {"image": "example/train:1", "accelerator": "T4:1"}
@@ -58,6 +59,21 @@ def test_samples_that_are_missing_or_not_clearly_idle_never_end_a_job(rig, value
     rig.emulator.set_utilization(start(rig, limits={"idle": "2m"}), value)
     rig.tick(15, every=120)
     assert (rig.ending(), rig.emulator.calls["monitoring"] > 1) == (RUNNING, True)
+
+
+def test_a_job_that_sends_no_samples_says_so_once_in_its_history_and_a_busy_one_does_not(rig):
+    rig.emulator.set_utilization(start(rig, warn={"idle": "5m"}), None)
+    rig.submit("busy", GPU, warn={"idle": "5m"})
+    rig.tick(6, every=600)
+    assert [str(rig.job(name)["history"]).count("no samples") for name in ("one", "busy")] == [1, 0]
+    assert (rig.warnings(), stands(rig)) == ([], [])
+
+
+def test_a_tuning_job_whose_trials_hang_is_warned_of_and_ended(rig):
+    trial = custom(pool(**T4))
+    start(rig, TUNING | {"trialJobSpec": trial}, idle_after=300, warn={"idle": "5m"}, limits={"idle": "10m"})
+    rig.tick(6, every=300)
+    assert (rig.ending(), rig.warnings()) == (IDLE, ["idle"])
 
 
 def test_samples_that_come_too_late_never_end_a_job(rig):

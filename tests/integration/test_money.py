@@ -212,6 +212,16 @@ def test_a_job_that_spans_midnight_counts_for_its_part_and_the_channels_hear(rig
     assert "$14.00 (list price estimate)" in said[0] and "Queue all has reached 80% of its budget" in said[1]
 
 
+def test_an_alert_for_80_percent_does_not_say_that_jobs_start_once_the_budget_is_spent(rig):
+    budget(rig, 100)
+    rig.submit()
+    rig.tick(5)
+    budget(rig, 2)
+    rig.tick()
+    said = [(e["detail"]["percent"], "are held" in e["detail"]["message"]) for e in rig.events(".budget")]
+    assert said == [(80, True), (100, True)]
+
+
 def test_a_schedule_is_checked_against_prices_and_queues_when_it_is_saved(rig):
     def save(**request):
         request = {"job": JOB | {"machine": "a3-ultragpu-8g"}} | request

@@ -17,6 +17,7 @@ UNREACHABLE_QUIET = 3600.0
 """A backend that comes and goes gets one warning in this long."""
 _SETTLES_TO_CANCEL = 5
 """A backend may take some minutes to wind a job down."""
+_UNSAMPLED = "no samples of its accelerators' use have come, so it cannot be found idle until they do"
 
 _REPORTED: dict[str, State] = {
     "queued": "queued",
@@ -102,6 +103,10 @@ def sampled(change: Change, news: o.Sampled) -> None:
     if job.state != "running" or attempt is None or attempt.remote_name != news.remote_name:
         return
     attempt.idleness = idleness.after(attempt, news)
+    # This is a note and no warning, since whoever acts on the code `idle` would take it for idleness.
+    noted = (note.note for note in job.journal.history if note.time >= attempt.created_at)
+    if not news.samples and _UNSAMPLED not in noted:
+        change.note(_UNSAMPLED)
     elapsed, warn, limit = idleness.idle_for(job), job.policy.warn.idle, job.policy.limits.idle
     if warn and elapsed >= warn:
         change.warn_once("idle", so_far.warning(job, "idle", change.now))

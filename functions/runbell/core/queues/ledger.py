@@ -226,7 +226,8 @@ class Ledger:
 
     def _budget_event(self, budget: Budget, percent: int) -> str:
         name, spent = self.queue.settings.name, self.queue.spent(self.now)
-        outcome = "New attempts are held, and running ones go on" if percent == 100 else "Jobs still start"
+        held = self.queue.over_budget  # Both thresholds may be passed at once.
+        outcome = "New attempts are held, and running ones go on" if held else "Jobs still start"
         detail = {
             "queue": name,
             "percent": percent,
