@@ -6,6 +6,7 @@ import pytest
 from runbell.core.lifecycle import idleness
 from runbell.handlers.health import pulse
 from runbell.handlers.records import job_records
+from runbell.ports import Unavailable
 from tests.simulation.world import World
 
 BATCH = 50
@@ -44,9 +45,16 @@ def no_compare_and_swap(world, patch):
 
 def no_condition_on_the_ledger(world, patch):
     store, real = world.store, world.store.replace_if_unchanged
-    store.replace_if_unchanged = lambda where, key, row, version: real(
-        where, key, row, store.get(where, key).version if where == "queues" else version
-    )
+    world.may_queue = True
+
+    def replace(where, key, row, version):
+        if where == "queues":
+            for _ in range(20):  # Left to chance, few seeds have a rival at just this moment.
+                world.disturb("before a ledger's write", "rival")
+            version = store.get(where, key).version
+        return real(where, key, row, version)
+
+    store.replace_if_unchanged = replace
 
 
 def no_outbox(world, patch, job_row=job_records.job_row):
@@ -58,7 +66,15 @@ def no_outbox(world, patch, job_row=job_records.job_row):
 
 
 def no_search_for_the_version(world, patch):
-    world.models.find = lambda scope, model, label: None
+    real = world.models.upload
+
+    def upload(*arguments):
+        operation = real(*arguments)
+        if len(world.models.uploads) == 1:  # Left to chance, few seeds lose this reply.
+            raise Unavailable("injected")
+        return operation
+
+    world.models.upload, world.models.find = upload, lambda scope, model, label: None
 
 
 def no_care_for_gaps(world, patch):

@@ -172,10 +172,10 @@ class World:
         self.minted[token] = self.now
         return token
 
-    def disturb(self, where):
+    def disturb(self, where, fault=None):
         if not self.stormy or self.chance.random() >= self.fault_rate:
             return
-        fault = self.chance.choice(["fail", "fail", "crash", "rival", "rival", "stall"])
+        fault = fault or self.chance.choice(["fail", "fail", "crash", "rival", "rival", "stall"])
         self.trace.append(f"{'  ' * self._depth}! {fault} {where}")
         self.faults += 1
         self.mishaps += fault in ("fail", "crash")
