@@ -47,6 +47,15 @@ def series(*values):
     return [{"step": step, "value": value} for step, value in enumerate(values)]
 
 
+def test_a_thinned_curve_is_drawn_with_its_true_count_of_values_that_are_not_finite(server, tmp_path):
+    start(server, "gaps")
+    report(server, "gaps", "train", "epoch_loss", [math.nan if step % 4 == 1 else 1 for step in range(1200)])
+    cli = Command(server.url, tmp_path)
+    cli("stop", "gaps")
+    cli("wait", "gaps")
+    assert "300 not finite" in cli("metrics", "gaps").stdout
+
+
 def test_a_stopped_jobs_curves_are_drawn_or_given_as_json_or_csv(server, tmp_path):
     cli = Command(server.url, tmp_path)
     start(server, "curves")

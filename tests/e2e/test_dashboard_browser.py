@@ -52,7 +52,13 @@ def fail_with(rig, words):
 def test_a_jobs_text_stays_text(rig, visit):
     fail_with(rig, HOSTILE)
     page = visit()
-    for path in ("/", "/jobs/one", f"/?name={HOSTILE}&label=a={HOSTILE}", "/jobs/<img src=x>"):
+    for path in (
+        "/",
+        "/jobs/one",
+        f"/?name={HOSTILE}&label=a={HOSTILE}",
+        f"/?since={HOSTILE}",
+        "/jobs/<img src=x>",
+    ):
         page.goto(path)
         assert page.locator("main img, main script, [onerror], [style]").count() == 0
     page.goto("/jobs/one")
@@ -75,12 +81,13 @@ def test_the_policy_stops_a_script_that_gets_into_the_page(visit):
 
 def test_nothing_scrolls_sideways_at_any_width(rig, visit):
     fail_with(rig, "W" * 300)
-    start(rig, "w" * 63, warn={"run": "1m"}, labels={"k" * 63: "v" * 63})
+    wide = {"labels": {"k" * 63: "v" * 63}, "owner": "o" * 63, "params": {"p" * 60: "W" * 200}}
+    start(rig, "w" * 63, job={"args": ["W" * 300]}, warn={"run": "1m"}, **wide)
     rig.tick(2)
     page = visit()
-    for path in ("/", "/jobs/one", f"/jobs/{'w' * 63}"):
+    for path in ("/", "/jobs/one", f"/jobs/{'w' * 63}", f"/?since={'W' * 99}"):
         page.goto(path)
-        for width in (320, 600, 900, 1200):
+        for width in (320, 375, 600, 900, 1200):
             page.set_viewport_size({"width": width, "height": 700})
             assert page.evaluate("document.documentElement.scrollWidth") <= width, path
 
