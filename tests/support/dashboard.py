@@ -52,7 +52,11 @@ def start_sweep(rig, losses):
 def text(rig, path="/"):
     response = rig.http.get(path)
     assert response.status_code == 200, response.text
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+    return words_of(response.text)
+
+
+def words_of(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
 
 
 def count_reads(rig, monkeypatch):

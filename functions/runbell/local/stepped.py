@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, closing
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from runbell import wiring
@@ -26,11 +27,17 @@ class ManualClock:
 class Stepped:
     """Nothing happens in the background: the caller ticks, and delivers."""
 
+    def __init__(self, folder: Path | None = None) -> None:
+        """What happens in a `folder` is there for `Embedded` to carry on from."""
+        self._folder = folder
+
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self.clock = ManualClock()
-            self.emulator = stack.enter_context(Emulator(clock=self.clock))
-            db = stack.enter_context(closing(Database(":memory:")))
+            self.emulator = stack.enter_context(Emulator(self._folder, clock=self.clock))
+            db = stack.enter_context(
+                closing(Database(self._folder / "runbell.db" if self._folder else ":memory:"))
+            )
             self.store, self.bus = SqliteStore(db), SqliteBus(db, self.clock)
             self.configure()
             self._stack = stack.pop_all()

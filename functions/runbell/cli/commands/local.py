@@ -1,5 +1,6 @@
 """Commands that run Runbell on this machine."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -29,7 +30,9 @@ def demo(
         bool, typer.Option("--keep", help="Leave the server and its dashboard up, until Ctrl-C.")
     ] = False,
 ) -> None:
-    """See it work: four jobs, with no cloud account."""
+    """See it work in about a minute, with no cloud account."""
     from runbell.cli.display.demo import show_demo
 
+    # The server's own warnings, such as a promotion that waits its turn, are no part of the story.
+    logging.getLogger("runbell").setLevel(logging.ERROR)
     raise typer.Exit(show_demo(keep))

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from runbell.local.processes import HOST
 
-_WAIT = 10.0
+_WAIT = 30.0
 
 
 class ChatRoom(HTTPServer):

@@ -9,8 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-HIDDEN, RATE = 8, 0.03
-EPOCHS, NOISY_EPOCHS = 8, 120
+HIDDEN = 8
+EPOCHS, NOISY_EPOCHS = 20, 120
 
 Point = tuple[float, float, int]
 Model = dict[str, list[float]]
@@ -37,10 +37,10 @@ def accuracy(model: Model, data: list[Point]) -> float:
     return sum(round(predict(model, x, y)[0]) == label for x, y, label in data) / len(data)
 
 
-def learn(model: Model, x: float, y: float, label: int) -> float:
+def learn(model: Model, x: float, y: float, label: int, rate: float) -> float:
     """One step of gradient descent. Returns the loss before it."""
     chance, hidden = predict(model, x, y)
-    step = RATE * (chance - label)
+    step = rate * (chance - label)
     for i, value in enumerate(hidden):
         back = step * model["out"][i] * (1 - value * value)
         model["out"][i] -= step * value
@@ -54,9 +54,10 @@ def loss_on(model: Model, data: list[Point]) -> float:
     return -sum(math.log(1 - abs(label - predict(model, x, y)[0])) for x, y, label in data) / len(data)
 
 
-def report(folder: str, epoch: int, loss: float) -> None:
+def report(folder: str, epoch: int, name: str, number: float) -> None:
     """Appends to an event file as Keras' TensorBoard callback does, so that the demo needs no library."""
-    value = b"\x0a\x0aepoch_loss\x15" + struct.pack("<f", loss)
+    tag = f"epoch_{name}".encode()
+    value = bytes([0x0A, len(tag)]) + tag + struct.pack("<Bf", 0x15, number)
     summary = bytes([0x0A, len(value)]) + value
     event = struct.pack("<BdBBBB", 0x09, time.time(), 0x10, epoch, 0x2A, len(summary)) + summary
     path = Path(os.environ["AIP_TENSORBOARD_LOG_DIR"], folder, "events.out.tfevents.demo")
@@ -75,21 +76,22 @@ def _checksummed(data: bytes) -> bytes:
     return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
-def train(training: list[Point], epochs: int, pause: float, print_every: int = 1) -> None:
+def train(training: list[Point], rate: float, epochs: int, print_every: int) -> None:
     """At most 128 epochs, since `report` gives the step one byte. The pause makes it slow enough to watch."""
     dice = random.Random(0)
     sizes = {"x": HIDDEN, "y": HIDDEN, "bias": HIDDEN, "out": HIDDEN + 1}
     model = {layer: [dice.gauss(0, 0.5) for _ in range(size)] for layer, size in sizes.items()}
     validation = points(200, seed=2)
     for epoch in range(epochs):
-        time.sleep(pause)
-        loss = sum(learn(model, *point) for point in training) / len(training)
+        time.sleep(0.1)
+        loss = sum(learn(model, *point, rate) for point in training) / len(training)
+        score = accuracy(model, validation)
         if (epoch + 1) % print_every == 0:
-            score = accuracy(model, validation)
             print(f"epoch {epoch + 1}/{epochs}  loss {loss:.3f}  val_accuracy {score:.2f}")
         (Path(os.environ["AIP_MODEL_DIR"]) / "model.json").write_text(json.dumps(model))
-        report("train", epoch, loss)
-        report("validation", epoch, loss_on(model, validation))
+        report("train", epoch, "loss", loss)
+        report("validation", epoch, "loss", loss_on(model, validation))
+        report("validation", epoch, "accuracy", score)
 
 
 def mislabelled(data: list[Point]) -> list[Point]:
@@ -99,6 +101,6 @@ def mislabelled(data: list[Point]) -> list[Point]:
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["--noisy"]:
-        train(mislabelled(points(400, seed=1)), NOISY_EPOCHS, pause=0.2, print_every=10)
+        train(mislabelled(points(400, seed=1)), 0.03, NOISY_EPOCHS, print_every=20)
     else:
-        train(points(400, seed=1), EPOCHS, pause=0.4)
+        train(points(400, seed=1), float(sys.argv[1]), EPOCHS, print_every=4)
