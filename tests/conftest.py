@@ -7,6 +7,7 @@ for name in list(os.environ):
         del os.environ[name]
 
 pytest_plugins = [
+    "tests.support.browser",
     "tests.support.command_in_process",
     "tests.support.google",
     "tests.support.rig",

@@ -9,38 +9,10 @@ from playwright.sync_api import expect
 
 from runbell.core.job.selector import ENDED, LIVE
 from runbell.emulator import Outcome
-from runbell.local.http import serving
-from runbell.local.processes import listen
-from tests.support.dashboard import chromium, start, store_jobs, write_curves  # noqa: F401 - a fixture
+from tests.support.browser import HOSTILE, REFRESH, assert_readable, tab_to
+from tests.support.dashboard import start, store_jobs, write_curves
 from tests.support.records import NOW
 from tests.support.rig import JOB
-
-HOSTILE = "\"'></pre></svg><img src=x onerror=alert(1)><script>alert(1)</script>{{7*7}}"
-REFRESH = 15_000
-
-
-@pytest.fixture
-def visit(rig, chromium):  # noqa: F811
-    """Opens a page whose timers the test moves. A policy violation or a foreign request fails the test."""
-    faults, pages = [], []
-    with listen(0) as listener, serving(rig.services, listener) as url:
-
-        def open_page(path="/", **options):
-            page = chromium.new_page(base_url=url, **options)
-            pages.append(page)
-            page.on("console", lambda line: "Content Security" in line.text and faults.append(line.text))
-            page.on("pageerror", lambda error: faults.append(error))
-            page.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent.url))
-            if options.get("java_script_enabled", True):
-                page.clock.install()
-            page.goto(path)
-            return page
-
-        open_page.faults = faults
-        yield open_page
-        for page in pages:
-            page.close()
-    assert faults == []
 
 
 def fail_with(rig, words):
@@ -97,36 +69,19 @@ def test_filters_and_links_work_by_keyboard_with_no_script(rig, visit):
     start(rig, "other")
     page = visit(java_script_enabled=False)
 
-    def tab_to(target):
-        for _ in range(30):
-            page.keyboard.press("Tab")
-            if target.and_(page.locator(":focus")).count():
-                break
-        expect(target).to_be_focused()
-        expect(target).to_have_css("outline-style", "solid")
-
-    tab_to(page.get_by_label("Name"))
+    tab_to(page, page.get_by_label("Name"))
     page.keyboard.type("bad\n")
     page.wait_for_url(re.compile("name=bad"))
     expect(page.locator("tbody .id")).to_have_text(["one"])
-    tab_to(page.locator("tbody .id"))
+    tab_to(page, page.locator("tbody .id"))
     page.keyboard.press("Enter")
     expect(page.locator("h1")).to_have_text("one")
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_text_is_readable_in_light_and_dark(rig, visit, scheme):
-    def luminance(colour):
-        channels = [((int(part) / 255 + 0.055) / 1.055) ** 2.4 for part in re.findall(r"\d+", colour)]
-        return 0.2126 * channels[0] + 0.7152 * channels[1] + 0.0722 * channels[2]
-
     fail_with(rig, "bad")
-    page = visit(color_scheme=scheme)
-    ground = luminance(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    assert (ground < 0.1) == (scheme == "dark")
-    for colour in set(page.locator("main *").evaluate_all("all => all.map(e => getComputedStyle(e).color)")):
-        low, high = sorted([ground, luminance(colour)])
-        assert (high + 0.05) / (low + 0.05) >= 4.5, colour
+    assert_readable(visit(color_scheme=scheme), scheme)
 
 
 def test_an_empty_page_says_how_to_start_and_then_shows_the_first_job(rig, visit):

@@ -1,15 +1,11 @@
-"""Jobs for the dashboard to show, and a real Chromium to show them in."""
+"""Jobs for the dashboard to show, and what its pages say and cost."""
 
 import html
 import io
 import math
-import os
 import re
-import shutil
 from collections.abc import Iterator
 
-import pytest
-from playwright.sync_api import sync_playwright
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -18,8 +14,6 @@ from runbell.emulator import Outcome
 from runbell.handlers.records import job_records
 from tests.support.records import NOW, record
 from tests.support.rig import JOB
-
-_QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
 
 def start(rig, job_id="one", outcome=None, job=None, **request):
@@ -82,18 +76,3 @@ def count_reads(rig, monkeypatch):
         if not name.startswith("_") and name != "put":
             monkeypatch.setattr(rig.store, name, counted(getattr(rig.store, name)))
     return cost
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
-    if path is None:
-        missing = "Chromium is not on PATH. Install it: apt-get install chromium"
-        if os.environ.get("REQUIRE_BROWSER") == "1":
-            pytest.fail(missing, pytrace=False)
-        pytest.skip(missing)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=path, args=_QUIET) as browser,
-    ):
-        yield browser

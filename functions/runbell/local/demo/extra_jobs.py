@@ -43,7 +43,7 @@ def play_past_month(data: Path) -> None:
         for day in range(_DAYS):
             past.clock.now = morning = first + day * DAY
             for team in dice.sample(list(_WORK), dice.choice((1, 2, 3, 3))):
-                end = "out_of_memory" if dice.random() < 0.15 else "succeeded"
+                end = "out_of_memory" if dice.random() < 0.08 else "succeeded"
                 past.emulator.script(Outcome(end, 90, dice.uniform(2, 9) * HOUR, _SIMULATED), times=1)
                 client.submit(_request(team, id=f"{_WORK[team][0]}-{day + 1}"))
             for later in (180, 10 * HOUR):

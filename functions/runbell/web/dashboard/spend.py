@@ -69,17 +69,19 @@ def add_up(services: Services, by: str, days: int) -> tuple[Spend, int]:
             wasted[day][numbers[key]] += totals.wasted_usd
     dates = [since + timedelta(number) for number in range(days)]
     rest = [added_up(f"{len(rows) - MAX_ROWS:,} more", rows[MAX_ROWS:])] if rows[MAX_ROWS:] else []
-    plots = _plot(dates, spent), _plot(dates, wasted)
+    plots = _plot(dates, spent, 6), _plot(dates, wasted, 3)
     found = Spend(since, rows[:MAX_ROWS], rest, added_up("Total", rows), layers, *plots, tally.cut_short)
     return found, tally.records_read
 
 
-def _plot(dates: Sequence[datetime], amounts: Mapping[str, Mapping[int, float]]) -> Plot | None:
+def _plot(
+    dates: Sequence[datetime], amounts: Mapping[str, Mapping[int, float]], most_steps: int
+) -> Plot | None:
     """Of dollars by day, and then by the number of the layer, from 1."""
     highest = max((sum(day.values()) for day in amounts.values()), default=0)
     if not highest:
         return None
-    rough = max(highest / 4, 0.01)
+    rough = max(highest / most_steps, 0.01)
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(size * power for size in (1, 2, 5, 10) if size * power >= rough)
     steps, slot = math.ceil(highest / step), 100 / len(dates)
@@ -94,7 +96,7 @@ def _plot(dates: Sequence[datetime], amounts: Mapping[str, Mapping[int, float]])
 
     columns = [column(number, date) for number, date in enumerate(dates)]
     # Counted back from today, and few enough for a phone.
-    marked = range(len(dates) - 1, -1, -math.ceil(len(dates) / 5))
+    marked = range(len(dates) - 1, -1, -math.ceil(len(dates) / 4))
     return Plot(
         columns,
         round(slot * 0.76, 2),
