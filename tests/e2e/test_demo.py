@@ -30,7 +30,7 @@ STORY = [
 ]
 VIEWS = {
     "/": "Stuck in the queue pretrain .* nightly-ranker",
-    "/jobs/rings": "train.py 0.003 .* val_loss .* step 0",
+    "/jobs/rings": "(?=.*train.py 0.003).* val_loss .* step 0",
     "/jobs/ranker-ablation": "in a100; 4 of 4 GPUs in use by search",
     "/queues": r"a100 Open .* search 4 nightly-ranker.* order 1 segmenter-small .* 2 ranker-ablation",
     "/sweeps/rates": r"1\. RATE=0.05 .* 4\. RATE=0.001 .* step 0",

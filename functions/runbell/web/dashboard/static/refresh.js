@@ -22,7 +22,7 @@ function swap(part, fresh) {
   if (part.isEqualNode(fresh)) return true;
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(part, true)) return false;
-  const focused = part.contains(document.activeElement) && document.activeElement;
+  const focused = part.contains(document.activeElement?.parentNode) && document.activeElement;
   const key = (control) => control.id || control.href || control.value;
   const alike = () => [...part.querySelectorAll("a, button, summary")].filter((each) => key(each) === key(focused));
   const place = focused && alike().indexOf(focused);
