@@ -18,17 +18,10 @@ MAX_UNCLEAR_CREATES = 3
 
 
 class CallBudget:
-    def __init__(
-        self,
-        clock: Clock,
-        deadline: Instant = math.inf,
-        calls: float = math.inf,
-        *,
-        keeps_order: bool = False,
-    ) -> None:
+    def __init__(self, clock: Clock, deadline: Instant = math.inf, calls: float = math.inf) -> None:
         self._clock, self.deadline, self._calls = clock, deadline, calls
-        self.keeps_order = keeps_order
-        """Its holder starts the oldest jobs first, so a launch need not look for others that are waiting."""
+        self.keeps_order = False
+        """While its holder starts the oldest jobs first, a launch need not look for others that wait."""
         self._lock = threading.Lock()
         self._unclear_creates: Counter[str] = Counter()
         self.queues: list[QueueSettings] | None = None

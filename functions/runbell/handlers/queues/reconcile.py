@@ -18,7 +18,7 @@ BATCH = 100
 def reconcile(services: Services, name: str, deadline: Instant) -> list[Problem]:
     """Returns a problem for each record that it could not read."""
     problems: list[Problem] = []
-    budget, seen = CallBudget(services.clock, deadline, keeps_order=True), set[str]()
+    budget, seen = CallBudget(services.clock, deadline), set[str]()
     while budget.in_time:
         ledger, now = ledgers.load(services, name)[0], services.clock()
         if ledger.queue.has_budget_news(now):

@@ -43,6 +43,7 @@ def launch(work: ScopePass) -> None:
     def start(job: Job) -> None:
         work.advance(job, o.Unreachable(str(error)) if error else o.Tick())
 
+    work.budget.keeps_order = True
     was_open = work.budget.may_launch(location)
     work.each(waiting[:1], start)
     rest = waiting[1:]
@@ -53,6 +54,7 @@ def launch(work: ScopePass) -> None:
         work.each(rest[:1], start)
         rest = rest[1:]
     work.each(rest, start)
+    work.budget.keeps_order = False
 
 
 def follow_up(work: ScopePass) -> None:

@@ -37,7 +37,7 @@ class ScopePass:
     ) -> None:
         self.services, self.scope, self.status, self.watches = services, scope, status, watches
         self.started, self.silence_calls = services.clock(), silence_calls
-        self.budget = CallBudget(services.clock, deadline, CALLS, keeps_order=True)
+        self.budget = CallBudget(services.clock, deadline, CALLS)
         self.problems: list[Problem] = []
         self.listings: dict[str, Listing] = {}
         self.jobs = OpenJobs(services, scope, self.problems, whole=whole)
