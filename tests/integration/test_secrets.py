@@ -39,3 +39,11 @@ def test_no_secret_leaves_by_any_way_out(rig, watched, caplog, capsys):
     assert all(masked in text for text in shown)
     everything = " ".join([*shown, caplog.text, *capsys.readouterr()])
     assert [secret for secret in SECRETS if secret in everything] == []
+
+
+def test_params_do_not_show_a_secret(rig):
+    params = {"HF_TOKEN": "zq81-named", "DB": "mysql://me:zq81-url@db", "A": "zq81-env", "B": "zq81-later"}
+    later = {"job": JOB | {"args": ["--password", "zq81-later"]}}
+    job = rig.submit(job=JOB | {"env": {"API_KEY": "zq81-env"}}, params=params | {"LR": "0.10"}, then=later)
+    assert job["params"] == dict.fromkeys(params, "***") | {"DB": "mysql://me:***@db", "LR": "0.10"}
+    assert "zq81" not in json.dumps(rig.events())

@@ -14,7 +14,7 @@ from runbell.core.job.record import Chain, Job
 from runbell.core.job.request import Request
 from runbell.core.lifecycle import decisions
 from runbell.core.lifecycle.observations import Tick
-from runbell.core.masking import mask
+from runbell.core.masking import mask, secrets_in
 from runbell.core.money.unpriced import check_cost_limit, first_unpriced, price_way_out
 from runbell.core.queues.queue import check_admissible
 from runbell.core.text import one_line, printable, shorten
@@ -157,6 +157,13 @@ def reject(services: Services, message: str, message_id: str, request_id: str | 
     services.publish_events([event.encode(event_id, event.REJECTED, services.clock(), detail)])
 
 
+def _shown_params(request: Request) -> dict[str, str]:
+    """Every event carries them, and a sweep's repeat what its jobs are given."""
+    bodies = [variant.body for step in (request, *request.later) for variant in step.variants]
+    secrets = secrets_in([request.params, *bodies])
+    return {name: mask(value, secrets) for name, value in request.params.items()}
+
+
 def new_job(services: Services, request: Request, schedule: str | None, by: str | None = None) -> Job:
     return Job(
         # Release 0.1 would drop the follow-ups.
@@ -180,6 +187,6 @@ def new_job(services: Services, request: Request, schedule: str | None, by: str 
         schedule=schedule,
         owner=request.owner or (by if by and is_person(by) else None),
         submitted_by=by,
-        params=request.params or None,
+        params=_shown_params(request) if request.params else None,
         created_at=services.clock(),
     )
