@@ -49,3 +49,14 @@ def test_when_every_placement_fails_the_message_has_the_first_cause_and_the_last
     rig.tick(3)
     assert (rig.ending(), len(attempts(rig))) == (("failed", "invalid_spec"), 3)
     assert all(part in rig.job()["message"] for part in ("us-central1 (stockout)", "us-west1", NO_MACHINE))
+
+
+@pytest.mark.parametrize("refused", ["us-central1", "us-east4"])
+def test_a_refusal_is_not_hidden_by_a_last_placement_that_has_no_machines(rig, refused):
+    rig.emulator.script(Outcome("stockout"))
+    refuse(rig, refused)
+    rig.submit(retry={"fallbacks": FALLBACKS})
+    rig.tick(4)
+    assert rig.ending() == ("failed", "stockout")
+    parts = ("Attempt 1 failed in us-central1", f"{refused} (invalid_spec)", "Attempt 3 failed in us-west1: ")
+    assert all(part in rig.job()["message"] for part in parts)

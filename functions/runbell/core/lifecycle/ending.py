@@ -127,17 +127,27 @@ def end_attempt(change: Change, ending: Ending, *, at: Instant | None = None) ->
         most, where = job.policy.retry.max_attempts, job.placement_of(made + 1).location
         change.enter("retrying", f"attempt {made + 1} of {most} in {where}, after {ending.cause}")
         return
-    if made > 1 and job.attempts[-1].started_at is None and ending.cause in (*REFUSALS, "quota"):
-        # A fallback's refusal alone would hide why the job left its first placement.
-        job.outcome.message = (
-            f"Attempt 1 failed in {job.placements[0].location} ({job.attempts[0].cause}). "
-            f"Attempt {made} was refused in {job.placement.location}: {ending.message}"
-        )
+    if made > 1 and job.attempts[-1].started_at is None and ending.state == "failed":
+        job.outcome.message = _earlier_failures(job, ending.cause) + (ending.message or "")
     job.ended_at = at or change.now
     if job.launch.abandoned:
         job.launch.twins_until = change.now + TWIN_WATCH
     follow_ups.begin(job, ending.state)
     change.enter(ending.state, job.outcome.message)
+
+
+def _earlier_failures(job: Job, cause: str | None) -> str:
+    """The last placement's words alone would hide why the job left its first, or that one was refused."""
+    refused = [attempt.number for attempt in job.attempts[:-1] if attempt.cause in REFUSALS]
+    last_refused = cause in (*REFUSALS, "quota")
+    if not (refused or last_refused):
+        return ""
+    earlier = "".join(
+        f"Attempt {n} failed in {job.placement_of(n).location} ({job.attempts[n - 1].cause}). "
+        for n in ([1] if last_refused else sorted({1, refused[-1]}))
+    )
+    fate = "was refused" if last_refused else "failed"
+    return f"{earlier}Attempt {len(job.attempts)} {fate} in {job.placement.location}: "
 
 
 def _may_retry(job: Job, cause: str | None) -> bool:
