@@ -5,6 +5,7 @@ import pytest
 from runbell.emulator import Outcome
 from tests.integration.test_schedules import HOUR, URL, apply, at, runs
 from tests.integration.test_watches import elsewhere, states, watch
+from tests.support.rig import JOB
 
 DAY = 24 * HOUR
 
@@ -63,3 +64,15 @@ def test_a_watch_sees_short_jobs_after_a_clock_was_ahead(rig):
     elsewhere(rig, "quick", Outcome())
     rig.tick(2)
     assert states(rig) == {"quick": "succeeded"}
+
+
+@pytest.mark.parametrize("summarised", [False, True])
+def test_idle_accelerators_are_caught_after_a_clock_was_ahead(rig, summarised):
+    rig.services.summary_from = 1 if summarised else 12
+    rig.emulator.script(Outcome("never"))
+    name = rig.submit(job=JOB | {"accelerator": "T4:1"}, limits={"idle": "10m"})["remote_name"]
+    rig.tick(2)
+    tick_out_by(rig, DAY)
+    rig.emulator.set_utilization(name, 0)
+    rig.tick(25)
+    assert rig.ending() == ("failed", "idle")

@@ -15,7 +15,8 @@ def check(work: ScopePass) -> None:
     if services.utilization is None or listing is None:
         return
     now = services.clock()
-    due = [job for job in work.jobs.awake() if idleness.due_at(job) <= now and _name(job) in listing.by_name]
+    listed = (job for job in work.jobs.awake() if job.attempts and _name(job) in listing.by_name)
+    due = [job for job in listed if idleness.due_at(job) <= now or idleness.judged_ahead(job, now)]
     # The longest overdue go first. A read moves a job to the back, so they take turns.
     due.sort(key=idleness.due_at)
     try:

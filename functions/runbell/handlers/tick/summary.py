@@ -12,6 +12,7 @@ from typing import NamedTuple
 from runbell.core.ids import digest
 from runbell.core.job.record import Job
 from runbell.core.job.remote import Scope
+from runbell.core.lifecycle.idleness import judged_ahead
 from runbell.core.lifecycle.stage import stage, wake_at
 from runbell.core.metrics.ownership import log_directory
 from runbell.core.model import Instant, Record
@@ -44,7 +45,7 @@ def line_of(job: Job, now: Instant) -> Line:
         return Line()
     share = share_of(job, now)
     return Line(
-        wake_at(job) if stage(job) == "following" else 0,
+        wake_at(job) if stage(job) == "following" and not judged_ahead(job, now) else 0,
         attempt.remote_name,
         attempt.state,
         attempt.remote_updated_at,
