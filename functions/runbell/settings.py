@@ -36,6 +36,11 @@ def _seconds(value: Any) -> Any:
     return parse_duration(value) if isinstance(value, str) else value
 
 
+def _period(value: Any) -> Any:
+    """Pydantic would take `true` for one second."""
+    return _seconds(str(value) if value is True else value)
+
+
 def _names(value: Any) -> Any:
     """Separated by commas or spaces. A JSON list reads the same way."""
     return re.findall(r"""[^\s,"'\[\]]+""", value) if isinstance(value, str) else value
@@ -58,6 +63,13 @@ def _label(text: str) -> str:
     if not re.fullmatch(r"[\w-]{0,63}", text) or text != text.lower():
         raise ValueError("no job can have this label. Use up to 63 small letters, digits, _ and -")
     return text
+
+
+def _mention_key(key: str) -> str:
+    if "=" in key and "@" not in key:  # An owner's address may hold an equals sign.
+        for text in key.split("=", 1):
+            _label(text)
+    return key
 
 
 def _json(value: Any) -> Any:
@@ -135,12 +147,14 @@ class ChannelSettings(BaseModel):
         default_factory=dict,
         description="It also gets the events of jobs that have these labels and name no channels.",
     )
-    mentions: dict[str, Annotated[str, BeforeValidator(_as_text)]] = Field(
+    mentions: dict[
+        Annotated[str, AfterValidator(_mention_key)], Annotated[str, BeforeValidator(_as_text)]
+    ] = Field(
         default_factory=dict,
         description="For Slack and Google Chat, whom to ping on a failure or a warning. A key is an owner "
         "or a `KEY=VALUE` label, and a value is the service's id of a person or a Slack group.",
     )
-    digest: Annotated[float, BeforeValidator(_seconds), Field(ge=0, le=86400)] | None = Field(
+    digest: Annotated[float, BeforeValidator(_period), Field(ge=0, le=86400)] | None = Field(
         None,
         description="The period of its digests, or `0` for none. Left out, it is `1m` for Slack and "
         "Google Chat, and `0` for Apprise. A `webhook` has none.",

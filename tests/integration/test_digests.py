@@ -207,6 +207,7 @@ def test_fifty_groups_fit_each_kind_which_says_how_many_it_left_out(rig, chat, k
         ("train.csv not found", "val-a.parquet not found", True),
         ("shapes (3,) and (4,5), lr 1e+05, .5s", "shapes (3,2) and (4,), lr 0.1, 2s", True),
         (one_line(f"{LONG}/a/b: {LONG}"), one_line(f"{LONG}/{'a/' * 99}b: {LONG}"), True),
+        (f"{LONG} … ize 12 at /a/b", f"{LONG} … size 3 at /a", True),
         (f"{LONG}: the bucket is gone", f"{LONG}: the token has expired", False),
         ("KeyError: 'label'", "KeyError: 'age'", False),
         ("ValueError: bad 1", "TypeError: bad 1", False),
@@ -236,6 +237,14 @@ def test_labels_route_a_teams_jobs_watched_ones_too_unless_the_request_names_cha
         i: list(rig.http.get(f"/private/jobs/{i}/channels").json["channels"]) for i in ("ours", "named")
     }
     assert reached == {"ours": ["all", "growth"], "named": ["all"]}
+
+
+def test_a_channel_that_takes_only_models_is_shown_for_a_job_that_registers_one(rig, chat):
+    rig.configure(channels={"models": chat.channel("slack", events=["registered"])}, staging_bucket="acme")
+    rig.submit("plain")
+    rig.submit("model", register={"model": "churn", "serving_image": "example/serve:1"})
+    reached = [rig.http.get(f"/private/jobs/{i}/channels").json["channels"] for i in ("plain", "model")]
+    assert reached == [{}, {"models": ["registered"]}]
 
 
 def test_only_configured_ids_are_mentioned_and_only_for_failures_and_warnings(rig, chat):
@@ -280,7 +289,9 @@ def test_an_alert_says_what_to_do_next_and_a_success_what_it_left(rig, chat):
         ("slack", {"labels": {"Team": "a"}}),
         ("slack", {"mentions": {"you@acme.example": "@you"}}),
         ("slack", {"mentions": {"you": f"https://hooks.example/{TOKEN}"}}),
+        ("slack", {"mentions": {"team = Growth": "SAZ94GDB8"}}),
         ("slack", {"digest": "soon"}),
+        ("slack", {"digest": True}),
         ("apprise", {"mentions": {"you": "U024BE7LH"}}),
         ("webhook", {"digest": "1m"}),
     ],

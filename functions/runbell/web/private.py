@@ -4,7 +4,8 @@ from typing import get_args
 
 from flask import Blueprint, Response
 
-from runbell.core.job.event import JOB_PREFIX
+from runbell.core.alerts.routing import short_name
+from runbell.core.job.event import JOB_PREFIX, REGISTERED
 from runbell.core.job.record import State
 from runbell.core.job.view import view
 from runbell.handlers.alerts import notify
@@ -24,13 +25,13 @@ def private_routes(services: Services) -> Blueprint:
 
     @routes.get("/jobs/<job_id>/channels")
     def get_channels(job_id: str) -> Response:
-        job, reached = (
-            view(job_records.require(services, job_id).job, services.rules, services.clock()),
-            dict[str, list[str]](),
-        )
-        for name in (*get_args(State), "warning", "metrics"):
-            for channel in notify.channels_for(services, {"type": JOB_PREFIX + name, "job": job}):
-                reached.setdefault(channel, []).append(name)
+        record, reached = job_records.require(services, job_id).job, dict[str, list[str]]()
+        job = view(record, services.rules, services.clock())
+        types = [JOB_PREFIX + name for name in (*get_args(State), "warning", "metrics")]
+        for event_type in [*types, REGISTERED] if record.register_as else types:
+            event = {"type": event_type, "job": job}
+            for channel in notify.channels_for(services, event):
+                reached.setdefault(channel, []).append(short_name(event))
         return reply({"channels": reached, "notify": job["notify"]})
 
     @routes.post("/channels/<channel>/tests")

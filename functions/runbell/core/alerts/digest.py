@@ -140,7 +140,8 @@ def sameness(message: str) -> str:
     """What is left of an error without its numbers, paths and ids."""
     # A long message has lost its middle, and where it was cut depends on the length of those.
     pieces = [_RUN_OF_VALUES.sub("#", _VARYING.sub("#", piece)) for piece in message.split(" … ")]
-    return pieces[0][:120] + pieces[-1][-60:]
+    # A short last piece is too near to the cut to be compared.
+    return pieces[0][:120] + (pieces[-1][-60:] if len(pieces[-1]) > 80 else "")
 
 
 def _add(batch: Batch, event: Event, known_mentions: Mapping[str, str]) -> None:
