@@ -10,6 +10,7 @@ import typer
 from runbell import cli, formats
 from runbell.client.submission import is_queue
 from runbell.core.job.request import FAILURE_CAUSES
+from runbell.core.staging import ASSUMED
 from scripts.state_diagram import diagram
 from scripts.write_reference import pages
 from tests.support.pages import PAGES, ROOT, blocks
@@ -32,7 +33,7 @@ def test_the_pages_were_found():
 @pytest.mark.parametrize(("page", "text"), blocks("yaml"), ids=short)
 def test_each_request_schedule_and_queue_is_valid(page, text):
     document = formats.load(text.encode(), page)
-    context = formats.Context(unique="1", time=datetime.now(UTC), packs_folders=True)
+    context = formats.Context(unique="1", time=datetime.now(UTC), packs_folders=True, staging_bucket=ASSUMED)
     if {"cron", "on_upload"} & set(document.to_value()):
         assert formats.read_schedule(document, context).request.variants
     elif is_queue(document):

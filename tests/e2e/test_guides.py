@@ -17,6 +17,7 @@ TESTED_APART = {
     "docs/guides/watches.md": None,
     "docs/guides/alerts.md": None,
     "docs/guides/recipes.md": "test_recipes.py",
+    "docs/guides/schedules.md": "test_retraining_example.py",
     "docs/reference/live-check.md": "test_live_check.py",
     "examples/README.md": "test_examples.py",
 }
