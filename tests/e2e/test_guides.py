@@ -16,6 +16,7 @@ TESTED_APART = {
     "README.md": None,
     "docs/guides/watches.md": None,
     "docs/guides/alerts.md": None,
+    "docs/guides/dashboard.md": "test_demo.py",
     "docs/guides/recipes.md": "test_recipes.py",
     "docs/guides/schedules.md": "test_retraining_example.py",
     "docs/reference/live-check.md": "test_live_check.py",

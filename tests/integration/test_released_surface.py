@@ -1,11 +1,13 @@
-"""fixtures/format-1/surface.txt is what release 0.1 made public. Lines are never removed from it."""
+"""Each fixtures/format-N/surface.txt is what a release made public. Lines are never removed from one."""
 
 from pathlib import Path
 
 from tests.support.surface import surface
 
-RELEASED = Path(__file__).parents[1] / "fixtures/format-1/surface.txt"
+FORMATS = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
 
 
 def test_every_released_name_argument_flag_route_setting_and_field_is_still_there(rig):
-    assert sorted(set(RELEASED.read_text().splitlines()) - surface(rig)) == []
+    released = {line for folder in FORMATS for line in (folder / "surface.txt").read_text().splitlines()}
+    assert released
+    assert sorted(released - surface(rig)) == []

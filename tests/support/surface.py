@@ -9,7 +9,9 @@ import typer
 import runbell
 import runbell.testing
 from runbell.cli import _app
+from runbell.formats.request.schema import file_schema
 from runbell.settings import ChannelSettings, Settings
+from tests.support.rig import JOB
 
 INFRA = Path(runbell.__file__).parents[2] / "infra"
 REQUEST = {
@@ -22,7 +24,8 @@ REQUEST = {
 
 
 def surface(rig):
-    return {*_python(), *_commands(), *_routes(rig), *_settings(), *_infra(), *_replies(rig)}
+    names = {*_python(), *_commands(), *_routes(rig), *_settings(), *_infra(), *_file_keys()}
+    return names | {*_replies(rig), *_team_replies(rig)}
 
 
 def paths(value, prefix=""):
@@ -90,6 +93,13 @@ def _infra():
     )
 
 
+def _file_keys():
+    for kind in ("request", "schedule", "queue", "watch"):
+        for path in paths(file_schema(kind), kind):
+            if path.endswith(".description") and "patternProperties" not in path:
+                yield "key " + re.sub(r"\.(properties|anyOf\[\]|else|items|\$defs|description$)", "", path)
+
+
 def _replies(rig):
     rig.submit(**REQUEST)
     rig.push(b"[]")
@@ -107,10 +117,31 @@ def _replies(rig):
         "watches",
         "health",
     )
+    yield from _fields(rig, *routes)
+    yield from (f"reply {path}" for path in paths(saved_watch, "saved watch") | paths(counts, "tick"))
+    yield from _events(rig, "accepted", "succeeded", "rejected", "overdue")
+
+
+def _team_replies(rig):
+    queue = {"capacity": {"jobs": 1}, "share": {"by": "owner"}, "budget": {"usd": 0.0001, "per": "month"}}
+    rig.http.put("/v1/queues/t4", json=queue)
+    more = {"queue": "t4", "owner": "you@acme.example", "params": {"LR": "0.1"}, "then": {"job": JOB}}
+    register = {"model": "churn", "serving_image": "example/serve:1"}
+    rig.submit("first", **REQUEST, **more, register=register)
+    rig.submit("second", **REQUEST, **more)
+    yield from _fields(rig, "queues", "queues/t4", "jobs/second")
+    rig.tick(4)
+    yield from _fields(rig, "jobs/first", "usage")
+    yield from _events(rig, "held", "registered", "budget")
+
+
+def _fields(rig, *routes):
     for route in routes:
         yield from (f"reply {path}" for path in paths(rig.http.get(f"/v1/{route}").json, route))
-    yield from (f"reply {path}" for path in paths(saved_watch, "saved watch") | paths(counts, "tick"))
+
+
+def _events(rig, *types):
     for message, event in zip(rig.messages(), rig.events(), strict=True):
-        if event["type"].endswith(("accepted", "succeeded", "rejected", "overdue")):
+        if event["type"].endswith(types):
             yield from (f"event {path}" for path in paths(event, event["type"]))
             yield from (f"event {event['type']} has the attribute {key}" for key in message["attributes"])
