@@ -3,6 +3,8 @@
 Each module holds one group of commands and imports what is heavy inside them, so that `--help` is quick.
 """
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -112,6 +114,9 @@ def _group(about: str, commands: dict[str, Callable[..., None]]) -> typer.Typer:
 
 
 def main() -> None:
+    # Most objects come from imports and live to the end. Searching them for garbage slows each command.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A job may print anything, whatever the terminal's encoding.
