@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -121,11 +120,6 @@ def test_a_bad_list_of_buckets_is_refused_by_name(setting):
     with pytest.raises(InvalidInput, match="RUNBELL_STAGING_BUCKET: entry"):
         load_settings(project="acme", staging_bucket=setting)
     assert "RUNBELL_STAGING_BUCKET: entry" in refusal(request(CUSTOM), staging_bucket=setting)
-
-
-def test_the_example_in_the_readme_gets_no_warning():
-    (example,) = re.findall(r"```yaml\n(.*?)```", (Path(__file__).parents[2] / "README.md").read_text(), re.S)
-    assert read(example).warnings == []
 
 
 @pytest.mark.parametrize(

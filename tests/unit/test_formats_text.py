@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 import tracemalloc
-from pathlib import Path
 
 import pytest
 
@@ -159,7 +158,7 @@ def test_problems_are_bounded_in_number_and_length():
     assert len(message) < 11_000
 
 
-@pytest.mark.parametrize("value", [Path("a"), float("nan"), b"a", {1: "a"}, {"a"}, "\ud800", 2**2000])
+@pytest.mark.parametrize("value", [object(), float("nan"), b"a", {1: "a"}, {"a"}, "\ud800", 2**2000])
 def test_python_values_that_json_cannot_hold_are_refused(value):
     with pytest.raises(InvalidInput):
         from_value({"image": "a", "args": [value]})

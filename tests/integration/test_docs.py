@@ -41,7 +41,9 @@ def test_each_request_schedule_and_queue_is_valid(page, text):
     else:
         # A page's own variables are those that its commands give.
         given = dict(re.findall(r"--(?:var|each) (\w+)=([^\s,]+)", PAGES[page]))
-        assert formats.read_request(formats.substitute(document, given), context).variants
+        request = formats.read_request(formats.substitute(document, given), context)
+        assert request.variants
+        assert bool(request.warnings) == ("trainingInput" in text)  # That form always says what it becomes.
 
 
 @pytest.mark.parametrize(("page", "words"), commands("runbell"), ids=short)
