@@ -12,8 +12,9 @@ install: $(VENV)/.runtime
 demo: $(VENV)/.runtime
 	$(BIN)/runbell demo
 
+# Many tests wait on other processes, so more workers than cores is quicker.
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 # What to run before each commit.
 check: lint

@@ -31,8 +31,9 @@ def python(files):
     venv = TOOLS.parent / "deployed"
     stamp = venv / "installed"
     if not stamp.exists() or stamp.read_text() != key:
-        subprocess.run([sys.executable, "-m", "venv", "--clear", venv], check=True)
-        subprocess.run([venv / "bin" / "pip", "install", "--quiet", "-r", requirements], check=True)
+        subprocess.run([sys.executable, "-m", "venv", "--clear", "--without-pip", venv], check=True)
+        pip = [sys.executable, "-m", "pip", "--python", venv]
+        subprocess.run([*pip, "install", "--quiet", "--no-compile", "-r", requirements], check=True)
         stamp.write_text(key)
     return str(venv / "bin" / "python")
 

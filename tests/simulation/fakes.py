@@ -186,17 +186,17 @@ class FakeUtilization:
 
     def _samples(self, name, since, until):
         job = self.world.backend.jobs[name]
-        pattern = [[0, 0, 0, None, None, None], [0], [0, 0, 0, 0, 0.9], [0.9]][self._number(name) % 4]
+        pattern = [[0, 0, 0, None, None, None], [0], [0, 0, 0, 0, 0.9], [0.9]][self.number(name) % 4]
         for minute in range(int((min(until - 240, job.ends) - job.starts) // 60)):
             at, value = job.starts + 60 * (minute + 1), pattern[minute % len(pattern)]
             if at > since and value is not None:
                 yield Sample(at, value)
 
     def idle(self, name):
-        return self._number(name) % 4 == 1
+        return self.number(name) % 4 == 1
 
     @staticmethod
-    def _number(name):
+    def number(name):
         return int(name.rpartition("/")[2])
 
 

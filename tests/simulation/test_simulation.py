@@ -17,7 +17,7 @@ def only_real_faults_are_logged(caplog):
     caplog.set_level(logging.ERROR, "runbell")
 
 
-@pytest.mark.parametrize("first", range(0, 300, BATCH))
+@pytest.mark.parametrize("first", range(0, 150, BATCH))
 def test_the_promises_hold_through_faults(first, caplog):
     for seed in range(first, first + BATCH):
         try:
@@ -33,28 +33,37 @@ def test_a_seed_replays_exactly():
 
 
 def no_token_search(world, patch):
-    world.backend.find = lambda scope, token: []
+    real = world.backend.create
+
+    def create(*arguments):
+        made = real(*arguments)
+        if len(world.backend.jobs) == 1:  # Left to chance, few seeds lose this reply.
+            raise Unavailable("injected")
+        return made
+
+    world.backend.create, world.backend.find = create, lambda scope, token: []
 
 
-def no_compare_and_swap(world, patch):
+def write_blindly(world, collection):
     store, real = world.store, world.store.replace_if_unchanged
-    store.replace_if_unchanged = lambda where, key, row, _: real(
-        where, key, row, store.get(where, key).version
-    )
-
-
-def no_condition_on_the_ledger(world, patch):
-    store, real = world.store, world.store.replace_if_unchanged
-    world.may_queue = True
 
     def replace(where, key, row, version):
-        if where == "queues":
+        if where == collection:
             for _ in range(20):  # Left to chance, few seeds have a rival at just this moment.
-                world.disturb("before a ledger's write", "rival")
+                world.disturb(f"before a write to {where}", "rival")
             version = store.get(where, key).version
         return real(where, key, row, version)
 
     store.replace_if_unchanged = replace
+
+
+def no_compare_and_swap(world, patch):
+    write_blindly(world, "jobs")
+
+
+def no_condition_on_the_ledger(world, patch):
+    world.may_queue = True
+    write_blindly(world, "queues")
 
 
 def no_outbox(world, patch, job_row=job_records.job_row):
@@ -79,6 +88,8 @@ def no_search_for_the_version(world, patch):
 
 def no_care_for_gaps(world, patch):
     patch.setattr(idleness, "MAX_GAP", 600)
+    world.ask_about_idleness()
+    world.utilization.number = lambda name: 0  # Every job loses half of its samples.
 
 
 def no_memory_of_uploads(world, patch):

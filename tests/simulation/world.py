@@ -79,7 +79,7 @@ class World:
         self.summary_from = chance.choice([1, 1, 3, 12])
         self.may_queue = chance.random() < 0.5
         if seed % 2 and not self.may_queue:
-            self._ask_about_idleness()
+            self.ask_about_idleness()
         self.overlap = chance.choice([None, "skip", "allow"])
         self.may_watch, self.watching_since = chance.random() < 0.5, None
         self.may_upload, self.uploads = chance.random() < 0.4, Uploads(self)
@@ -90,7 +90,7 @@ class World:
         if sabotage:
             sabotage(self)
 
-    def _ask_about_idleness(self):
+    def ask_about_idleness(self):
         for request in self.requests.values():
             if request["job"] is not PIPELINE:
                 request["warn"] = request.get("warn", {}) | {"idle": 100}

@@ -3,6 +3,7 @@
 import base64
 import json
 from contextlib import contextmanager
+from functools import cached_property
 
 import pytest
 from flask import Request
@@ -27,7 +28,12 @@ class Rig(Stepped):
 
     def configure(self, **settings):
         super().configure(**{"project": "acme-ml"} | settings)
-        self.http = create_app(self.services).test_client()
+        vars(self).pop("http", None)
+
+    @cached_property
+    def http(self):
+        """Made at its first use, since building the routes takes longer than most tests."""
+        return create_app(self.services).test_client()
 
     def submit(self, job_id="one", job=JOB, **request):
         response = self.http.post("/v1/jobs", json={"id": job_id, "name": job_id, "job": job, **request})
