@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 # Without .pyc files, each process that the tests start takes several times as long to load.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install demo check test test-tuner bench lint lint-infra deploy destroy replay pins docs
+.PHONY: install demo check test test-walkthroughs test-deploy test-tuner bench lint lint-infra deploy destroy replay pins docs
 
 install: $(VENV)/.runtime
 
@@ -13,8 +13,13 @@ demo: $(VENV)/.runtime
 	$(BIN)/runbell demo
 
 # Many tests wait on other processes, so more workers than cores is quicker.
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile
+
 test: $(VENV)/.dev
-	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+	$(PYTEST) --ignore tests/walkthroughs --ignore tests/deploy $(ARGS)
+
+test-walkthroughs test-deploy: test-%: $(VENV)/.dev
+	$(PYTEST) tests/$* $(ARGS)
 
 # What to run before each commit.
 check: lint

@@ -1,10 +1,14 @@
 import os
+import signal
 
 # Nothing in the tests may look for a cloud project or its credentials.
 os.environ["NO_GCE_CHECK"] = "true"
 for name in list(os.environ):
     if name.startswith("RUNBELL_") or name in ("GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_CLOUD_PROJECT"):
         del os.environ[name]
+
+# A shell starts a background command with SIGINT ignored, which would disable Ctrl-C in every test.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest_plugins = [
     "tests.support.browser",
