@@ -88,6 +88,20 @@ def test_the_heartbeat_stops_when_no_job_can_be_followed(two_regions):
     assert beats(rig, 2) and shown(rig) == set()
 
 
+def test_a_job_that_moves_on_without_the_backend_does_not_keep_the_heartbeat_going(rig):
+    rig.emulator.script(FOREVER)
+    queue = {"match": {"location": "us-central1"}, "capacity": {"jobs": 1}}
+    assert rig.http.put("/v1/queues/gpus", json=queue).status_code == 201
+    rig.submit("running")
+    assert beats(rig, 2)
+    rig.submit("waiting", limits={"queue": "1m"}, retry={"max_attempts": 10, "causes": ["queue_timeout"]})
+    for method in ("list", "get"):
+        rig.emulator.fail(Fault(method, 403, times=None))
+    assert not beats(rig, 4)
+    assert [beats(rig) for _ in range(6)] == [False] * 6
+    assert len(rig.events(".retrying")) > 1
+
+
 def test_one_dead_region_degrades_health_and_leaves_the_heartbeat(two_regions):
     rig = two_regions
     for method in ("list", "get"):

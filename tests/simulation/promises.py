@@ -81,8 +81,12 @@ class Promises:
     def _twin(self, remote):
         return remote.late and not self.adopted(remote)
 
+    def _was_cancelled(self, job):
+        """A cancel of one step also reaches the steps after it."""
+        return not self.world.cancelled.isdisjoint({job.id, job.chain.previous})
+
     def _reason_to_cancel(self, job, remote):
-        if job.id in self.world.cancelled or (job.policy.early_stopping and self.world.metrics.flat(remote)):
+        if self._was_cancelled(job) or (job.policy.early_stopping and self.world.metrics.flat(remote)):
             return True
         limits, at = job.policy.limits, remote.cancel_asked
         waited = min(at, remote.starts + 200) - job.attempts[remote.attempt - 1].created_at  # Lists lag.
@@ -258,7 +262,7 @@ class Promises:
         for attempt in job.attempts:
             remote, ending = world.backend.jobs.get(attempt.remote_name), attempt.cause or attempt.state
             if ending == "requested":
-                true = job.id in world.cancelled
+                true = self._was_cancelled(job)
             elif ending == "plateau":
                 true = job.policy.early_stopping and world.metrics.flat(remote)
             elif ending in LIMITS:

@@ -44,9 +44,16 @@ def _count_followed(work: ScopePass, unseen: set[str], unlaunched: set[str]) -> 
     # A list that hangs for the whole pass leaves no time to note that on each job.
     lost = unfinished if listing and listing.backend_down and not work.budget.in_time else len(unseen)
     stuck = len(unlaunched - unseen) + work.counts["errors"]
-    work.count(FOLLOWED, max(unfinished - lost - stuck, 0))
+    # A job can wait, be held or time out with no backend, which shows nothing unless the backend answers.
+    waiting = {job.id for job in work.jobs.awake() if not (job.terminal or _has_remote(job))}
+    untested = 0 if listing and not listing.error else len(waiting - unseen - unlaunched)
+    work.count(FOLLOWED, max(unfinished - lost - stuck - untested, 0))
     work.count(UNSEEN, lost)
     work.count(BAD_RECORDS, stuck + work.counts["unreadable"])
+
+
+def _has_remote(job: Job) -> bool:
+    return bool(job.live and job.live.remote_name)
 
 
 def _launch_fault(work: ScopePass, job: Job) -> str | None:
