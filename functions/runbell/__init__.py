@@ -13,7 +13,7 @@ if TYPE_CHECKING:
         RunbellError,
         Unavailable,
     )
-    from runbell.core.replies import Epoch, Health, Job, LogLine, Point, Queue, Schedule, Watch
+    from runbell.core.api.replies import Epoch, Health, Job, LogLine, Point, Queue, Schedule, Watch
 
 __all__ = [
     "Client",
@@ -42,7 +42,7 @@ def __getattr__(name: str) -> object:
     from importlib import import_module
 
     client = import_module("runbell.client")
-    return getattr(client if name in client.__all__ else import_module("runbell.core.replies"), name)
+    return getattr(client if name in client.__all__ else import_module("runbell.core.api.replies"), name)
 
 
 def __dir__() -> list[str]:

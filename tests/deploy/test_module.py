@@ -10,7 +10,7 @@ from typing import get_args
 import pytest
 
 from runbell.core.alerts.routing import SHORT_NAMES
-from runbell.core.arrivals import REMEMBERED
+from runbell.core.schedules.arrivals import REMEMBERED
 from runbell.core.staging import staging_bucket
 from runbell.emulator.services import logs
 from runbell.emulator.world import enums

@@ -16,9 +16,9 @@ LONG = records(range(600, 0, -1))
 def small_portions(monkeypatch):
     """Each portion is one read of about a sixth of LONG."""
     monkeypatch.setattr("runbell.adapters.tensorboard.storage.MAX_BYTES", 5000)
-    monkeypatch.setattr("runbell.handlers.jobs.log_directory.FREE_BYTES", 1000)
-    monkeypatch.setattr("runbell.handlers.jobs.log_directory.END_BYTES", 500)
-    for module in "runbell.handlers.jobs.log_directory", reading_allowance.__name__:
+    monkeypatch.setattr("runbell.handlers.jobs.telemetry.log_directory.FREE_BYTES", 1000)
+    monkeypatch.setattr("runbell.handlers.jobs.telemetry.log_directory.END_BYTES", 500)
+    for module in "runbell.handlers.jobs.telemetry.log_directory", reading_allowance.__name__:
         monkeypatch.setattr(f"{module}.PORTION_BYTES", 3000)
 
 

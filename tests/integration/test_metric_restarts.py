@@ -7,7 +7,7 @@ import pytest
 
 from runbell.core.ids import digest
 from runbell.emulator import Outcome
-from runbell.handlers.jobs import log_directory
+from runbell.handlers.jobs.telemetry import log_directory
 from runbell.handlers.records import job_records
 from runbell.ports import Row
 from tests.support.event_files import Trainer, curves, log

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from runbell.core.arrivals import REMEMBERED
+from runbell.core.schedules.arrivals import REMEMBERED
 from runbell.emulator import Outcome
 from runbell.handlers.tick import poll
 from runbell.local.bucket_folder import BucketFolder, notification

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from runbell.emulator import Fault, Outcome
-from runbell.handlers.jobs import printed_metrics
+from runbell.handlers.jobs.telemetry import printed_metrics
 from runbell.handlers.records import job_records
 from runbell.handlers.tick import poll
 from tests.support.event_files import log, records

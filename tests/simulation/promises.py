@@ -12,7 +12,7 @@ from runbell.core.job.record import TERMINAL, Job
 from runbell.core.lifecycle.stage import stage
 from runbell.core.money.cost import hours_run, spent
 from runbell.core.queues.ledger import Queue, use_of
-from runbell.core.schedule import Schedule
+from runbell.core.schedules.schedule import Schedule
 from runbell.handlers.health.report import health
 from runbell.handlers.records import codec
 from tests.simulation.fakes import SECRET

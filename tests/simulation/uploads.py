@@ -5,9 +5,9 @@ from collections import Counter
 from contextlib import suppress
 
 from runbell import formats
-from runbell.core.arrivals import Arrivals
 from runbell.core.errors import UserError
-from runbell.core.schedule import Schedule
+from runbell.core.schedules.arrivals import Arrivals
+from runbell.core.schedules.schedule import Schedule
 from runbell.handlers.records import codec
 from runbell.handlers.records.stored_request import load_request
 from runbell.handlers.schedules import schedules

@@ -19,7 +19,7 @@ from runbell.client.listing import selected_jobs, selector_of, usage_of
 from runbell.client.queues import QueueMethods
 from runbell.client.transport import Json, Transport, job_path, named_path
 from runbell.client.watches import WatchMethods
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.job.selector import When
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from datetime import timedelta
 from typing import Any
 
 from runbell.client.errors import InvalidRequest
+from runbell.core.api.values import plain
 from runbell.core.duration import parse_duration
-from runbell.core.values import plain
 
 JobOrId = str | Mapping[str, Any]
 

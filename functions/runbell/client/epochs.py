@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from runbell.client.transport import Json
-from runbell.core import replies
+from runbell.core.api import replies
 
 _PER_BATCH = re.compile(r"batch_.*|evaluation_.*_vs_iterations")
 """Keras counts these in batches."""

@@ -8,7 +8,7 @@ from typing import Literal, cast
 from runbell.client.chains import follow_ups, leads_on, owes_work
 from runbell.client.errors import RunbellError, Transient
 from runbell.client.transport import READ_TIMEOUT, Json, Transport, job_path
-from runbell.core import replies
+from runbell.core.api import replies
 
 FIRST_POLL, SLOWEST_POLL = 0.2, 2.0
 LOG_INTERVAL = 3.0

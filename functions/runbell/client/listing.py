@@ -7,7 +7,7 @@ from datetime import timedelta
 from runbell.client.arguments import converted
 from runbell.client.errors import InvalidRequest, NotFound
 from runbell.client.transport import Transport
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.job.selector import Selector, When
 
 PAGE_SIZE = 200

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from runbell.client.errors import as_invalid_request
 from runbell.client.transport import Transport, named_path
-from runbell.core import replies
+from runbell.core.api import replies
 
 if TYPE_CHECKING:
     from runbell.formats import Document

@@ -21,7 +21,7 @@ from runbell.client.errors import (
     Transient,
     Unavailable,
 )
-from runbell.core.address import DEFAULT_URL
+from runbell.core.api.address import DEFAULT_URL
 from runbell.core.ids import is_id, job_id
 
 Json = Mapping[str, Any]

@@ -7,7 +7,7 @@ from typing import Any
 
 from runbell.client.arguments import as_json
 from runbell.client.transport import Transport, named_path
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.ids import digest, slug
 
 

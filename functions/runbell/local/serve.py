@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
-from runbell.core.address import DEFAULT_URL
+from runbell.core.api.address import DEFAULT_URL
 from runbell.core.errors import InvalidInput
 from runbell.local.cluster import Cluster
 from runbell.local.embedded import Embedded

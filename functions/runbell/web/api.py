@@ -6,13 +6,13 @@ from contextlib import suppress
 from flask import Blueprint, Response, current_app, request
 
 from runbell import formats
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.errors import InvalidInput, TooLarge
 from runbell.core.job.request import MAX_REQUEST_BYTES
 from runbell.handlers.health.report import health
 from runbell.handlers.jobs import controls, listing, reruns, sources, usage, watches
-from runbell.handlers.jobs.logs import read_logs
-from runbell.handlers.jobs.metrics import read_metrics
+from runbell.handlers.jobs.telemetry.logs import read_logs
+from runbell.handlers.jobs.telemetry.metrics import read_metrics
 from runbell.handlers.queues import queues
 from runbell.handlers.records import job_records
 from runbell.handlers.schedules import schedules

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from flask import Request, Response
 from werkzeug.exceptions import Forbidden, HTTPException
 
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.errors import Conflict, InvalidInput, NotFound, TooLarge
 from runbell.handlers.services import report
 from runbell.ports import Throttled, Unavailable

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from runbell.core.arrivals import Arrival
 from runbell.core.errors import InvalidInput
 from runbell.core.model import Instant
+from runbell.core.schedules.arrivals import Arrival
 
 
 def is_notification(attributes: Mapping[str, str]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Union
 from pydantic import ConfigDict, TypeAdapter
 from werkzeug.routing import Rule
 
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.job import selector
 from runbell.formats.request.schema import DEFINITIONS, Schema, definitions
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from runbell.adapters.submarine.api import UNUSABLE, SubmarineApi
 from runbell.adapters.submarine.log_archive import PodLog, SavedLogs
-from runbell.core.cursor import FOREIGN, pack, unpack
+from runbell.core.api.cursor import FOREIGN, pack, unpack
 from runbell.core.diagnosis.root import shows_an_error
 from runbell.core.errors import InvalidInput
 from runbell.core.job.remote import LogLine

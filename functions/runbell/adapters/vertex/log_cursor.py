@@ -9,7 +9,7 @@ import base64
 import hashlib
 from dataclasses import asdict, dataclass, field
 
-from runbell.core.cursor import FOREIGN, pack, unpack
+from runbell.core.api.cursor import FOREIGN, pack, unpack
 from runbell.core.errors import InvalidInput
 
 OVERLAP = 30 * 10**9

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from runbell.cli.display import views
+from runbell.core.api.replies import UsageRow
 from runbell.core.money.usage import added_up, cost_and_waste
-from runbell.core.replies import UsageRow
 
 BAR_WIDTH = 20
 

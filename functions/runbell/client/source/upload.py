@@ -13,7 +13,7 @@ import requests
 from runbell.client.errors import InvalidRequest, NotFound, Unavailable
 from runbell.client.source.archive import Archive
 from runbell.client.transport import PAUSES, READ_TIMEOUT, Transport
-from runbell.core.replies import SourceUpload
+from runbell.core.api.replies import SourceUpload
 from runbell.core.text import one_line
 
 PART_BYTES = 4 * 2**20

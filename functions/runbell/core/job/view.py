@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import cast, overload
 
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.job.record import Attempt, Hold, Job
 from runbell.core.job.request import EarlyStopping
 from runbell.core.model import Instant

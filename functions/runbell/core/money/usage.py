@@ -13,7 +13,7 @@ from difflib import get_close_matches
 from itertools import product
 from typing import Any
 
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.errors import InvalidInput
 from runbell.core.job.record import Attempt, Job
 from runbell.core.job.request import Placement

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
+from runbell.core.api.values import plain
 from runbell.core.errors import InvalidInput, TooLarge
 from runbell.core.job.request import MAX_REQUEST_BYTES
-from runbell.core.values import plain
 from runbell.formats.document.encoding import decode
 from runbell.formats.document.fields import Field, Report, place
 from runbell.formats.document.json_text import NotJson, read_json, starts_like_json, write_json

@@ -6,9 +6,9 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from runbell.core.arrivals import OnUpload
 from runbell.core.errors import Conflict, InvalidInput
 from runbell.core.job.request import Request
+from runbell.core.schedules.arrivals import OnUpload
 from runbell.formats.context import Context
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries, Node, literally

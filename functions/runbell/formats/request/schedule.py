@@ -10,7 +10,7 @@ from cronsim import CronSim, CronSimError
 
 from runbell.core.errors import InvalidInput
 from runbell.core.job.request import Request
-from runbell.core.schedule import Timetable
+from runbell.core.schedules.schedule import Timetable
 from runbell.formats.context import Context
 from runbell.formats.document.fields import Field
 from runbell.formats.document.nodes import Entries, quoted

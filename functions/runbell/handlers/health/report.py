@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.duration import format_duration
 from runbell.core.job.view import rfc3339
 from runbell.core.model import Instant

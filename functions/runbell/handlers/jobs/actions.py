@@ -8,11 +8,12 @@ from runbell.core.job.remote import Remote
 from runbell.core.kinds import KINDS
 from runbell.core.lifecycle import observations as o
 from runbell.core.masking import mask
-from runbell.handlers.jobs import gate, printed_metrics
+from runbell.handlers.jobs import gate
+from runbell.handlers.jobs.after_end.follow_ups import FOLLOW_UPS, open_experiment
+from runbell.handlers.jobs.after_end.registry import upload
 from runbell.handlers.jobs.call_budget import CallBudget
-from runbell.handlers.jobs.follow_ups import FOLLOW_UPS, open_experiment
-from runbell.handlers.jobs.metrics import measure
-from runbell.handlers.jobs.registry import upload
+from runbell.handlers.jobs.telemetry import printed_metrics
+from runbell.handlers.jobs.telemetry.metrics import measure
 from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.ledgers import Admitted
 from runbell.handlers.records.stored_request import load_request

@@ -12,8 +12,9 @@ from runbell.core.masking import mask
 from runbell.core.metrics.ownership import log_directory
 from runbell.core.money.unpriced import check_cost_limit
 from runbell.core.text import one_line, printable
-from runbell.handlers.jobs import metrics, submit
+from runbell.handlers.jobs import submit
 from runbell.handlers.jobs.advance import advance, apply
+from runbell.handlers.jobs.telemetry import metrics
 from runbell.handlers.records import job_records
 from runbell.handlers.records.job_records import Entry
 from runbell.handlers.records.stored_request import StoredRequest, load_request

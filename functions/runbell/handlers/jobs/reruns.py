@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from runbell import formats
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.errors import Conflict, InvalidInput
 from runbell.core.ids import derived_id
 from runbell.core.job.record import Job

@@ -1,8 +1,8 @@
 """Naming a source archive, and opening its upload. The archive itself never passes through Runbell."""
 
 from runbell import formats
+from runbell.core.api.replies import SourceUpload
 from runbell.core.errors import Conflict, InvalidInput
-from runbell.core.replies import SourceUpload
 from runbell.core.staging import staging_bucket, staging_buckets
 from runbell.core.startup import MAX_SOURCE_BYTES, archive_uri
 from runbell.handlers.services import Services

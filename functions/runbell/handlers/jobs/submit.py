@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from runbell import formats
-from runbell.core.callers import is_person
+from runbell.core.api.callers import is_person
 from runbell.core.errors import Conflict, InvalidInput, UserError
 from runbell.core.ids import digest
 from runbell.core.job import event

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from runbell import formats
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.errors import Conflict, InvalidInput, NotFound
 from runbell.core.ids import is_id
 from runbell.core.job.record import Attempt, Job

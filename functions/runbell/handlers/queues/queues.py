@@ -7,7 +7,7 @@ from functools import cache
 from itertools import islice
 
 from runbell import formats
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.errors import NotFound
 from runbell.core.job.record import Job
 from runbell.core.job.view import hold_view

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from runbell.core import upload_rules
-from runbell.core.arrivals import REMEMBERED, Arrival, Arrivals, folders_of
-from runbell.core.schedule import Schedule
+from runbell.core.schedules import upload_rules
+from runbell.core.schedules.arrivals import REMEMBERED, Arrival, Arrivals, folders_of
+from runbell.core.schedules.schedule import Schedule
 from runbell.handlers.records import codec
 from runbell.handlers.services import Services
 from runbell.ports import Stale

@@ -7,19 +7,20 @@ from datetime import UTC, datetime
 from itertools import islice
 
 from runbell import formats
-from runbell.core import replies, upload_rules
-from runbell.core import schedule as rules
-from runbell.core.callers import SCHEDULE_PREFIX
+from runbell.core.api import replies
+from runbell.core.api.callers import SCHEDULE_PREFIX
 from runbell.core.errors import InvalidInput, NotFound, UserError
 from runbell.core.ids import derived_id, digest, is_id
 from runbell.core.job.view import rfc3339
 from runbell.core.masking import mask
 from runbell.core.model import Instant
 from runbell.core.problems import Problem
-from runbell.core.schedule import Schedule, SlotJob
+from runbell.core.schedules import schedule as rules
+from runbell.core.schedules import upload_rules
+from runbell.core.schedules.schedule import Schedule, SlotJob
 from runbell.handlers.jobs import submit
 from runbell.handlers.jobs.advance import MAX_RACES
-from runbell.handlers.jobs.chains import latest_step
+from runbell.handlers.jobs.after_end.chains import latest_step
 from runbell.handlers.jobs.refresh import look_and_advance
 from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.stored_request import format_for

@@ -6,9 +6,9 @@ from functools import partial
 from itertools import compress
 
 from runbell.core.job.record import Job
-from runbell.handlers.jobs import printed_metrics
-from runbell.handlers.jobs.metrics import Share, measure
-from runbell.handlers.jobs.printed_metrics import AT_ONCE, Printed
+from runbell.handlers.jobs.telemetry import printed_metrics
+from runbell.handlers.jobs.telemetry.metrics import Share, measure
+from runbell.handlers.jobs.telemetry.printed_metrics import AT_ONCE, Printed
 from runbell.handlers.services import report
 from runbell.handlers.tick.scope_pass import WIDTH, ScopePass
 from runbell.ports import Unavailable

@@ -14,7 +14,7 @@ from runbell.core.lifecycle.launching import can_claim
 from runbell.core.lifecycle.stage import needs_ticks
 from runbell.core.model import Instant
 from runbell.core.problems import Problem
-from runbell.handlers.jobs.metrics import Share, share_of
+from runbell.handlers.jobs.telemetry.metrics import Share, share_of
 from runbell.handlers.records import codec
 from runbell.handlers.records.job_records import Entry
 from runbell.handlers.services import Services, report

@@ -10,7 +10,7 @@ from runbell.core.job.remote import Scope
 from runbell.core.model import Instant
 from runbell.core.problems import Problem
 from runbell.core.queues.ledger import Queue
-from runbell.core.schedule import Schedule
+from runbell.core.schedules.schedule import Schedule
 from runbell.core.watch import Watch
 from runbell.handlers.health import pulse, status
 from runbell.handlers.jobs import watches

@@ -16,7 +16,7 @@ from runbell.core.lifecycle.idleness import judged_ahead
 from runbell.core.lifecycle.stage import stage, wake_at
 from runbell.core.metrics.ownership import log_directory
 from runbell.core.model import Instant, Record
-from runbell.handlers.jobs.metrics import Share, share_of
+from runbell.handlers.jobs.telemetry.metrics import Share, share_of
 from runbell.handlers.records import codec
 from runbell.handlers.services import Services, report
 from runbell.ports import MAX_BLOB_BYTES, Stale, Unavailable

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from runbell.core.job.record import Job
-from runbell.handlers.jobs import printed_metrics
 from runbell.handlers.jobs.actions import log_source, read_last_prints
+from runbell.handlers.jobs.telemetry import printed_metrics
 from runbell.handlers.services import report
 from runbell.handlers.tick.scope_pass import ScopePass
 from runbell.ports import LogSource

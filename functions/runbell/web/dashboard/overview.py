@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.job.record import Job
 from runbell.core.job.selector import ENDED, LIVE, Selector
 from runbell.core.model import Instant

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.errors import NotFound
 from runbell.core.problems import Problem
 from runbell.handlers.queues import queues

@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from flask import Blueprint, Response, abort, request
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from runbell.core.address import DEFAULT_URL
+from runbell.core.api.address import DEFAULT_URL
 from runbell.core.duration import format_duration
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import digest
@@ -20,7 +20,7 @@ from runbell.core.lifecycle.change import WARNING_NOTE
 from runbell.core.money.cost import dollars
 from runbell.core.text import printable
 from runbell.handlers.health.report import health
-from runbell.handlers.jobs.metrics import read_metrics
+from runbell.handlers.jobs.telemetry.metrics import read_metrics
 from runbell.handlers.queues.queues import views_of
 from runbell.handlers.records import job_records
 from runbell.handlers.services import Services, report

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.job.selector import Selector
 from runbell.core.money.usage import DAY, added_up
 from runbell.handlers.jobs import usage

@@ -10,7 +10,7 @@ from runbell.core.job.selector import Selector
 from runbell.core.job.view import view
 from runbell.core.metrics import ranking
 from runbell.handlers.jobs import listing
-from runbell.handlers.jobs.metrics import read_metrics
+from runbell.handlers.jobs.telemetry.metrics import read_metrics
 from runbell.handlers.services import Services, report
 from runbell.ports import Unavailable
 from runbell.web.dashboard import charts

@@ -12,7 +12,7 @@ from runbell.core.job.record import Job
 from runbell.core.metrics.printed import CONTEXT_WORDS, LineReader, Memory
 from runbell.core.metrics.series import Curves, Point
 from runbell.core.model import Instant, Record, Seconds
-from runbell.handlers.jobs.log_directory import LONGEST_RUN
+from runbell.handlers.jobs.telemetry.log_directory import LONGEST_RUN
 from runbell.handlers.records import codec
 from runbell.handlers.services import Services
 from runbell.ports import LogPage, LogSource, Stale, Stored

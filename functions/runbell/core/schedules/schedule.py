@@ -8,7 +8,6 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from runbell.core.arrivals import Arrivals, OnUpload
 from runbell.core.duration import format_duration
 from runbell.core.errors import InvalidInput
 from runbell.core.ids import job_id
@@ -16,6 +15,7 @@ from runbell.core.job import event
 from runbell.core.job.record import Job
 from runbell.core.model import Added, Instant, Model, Record, Seconds
 from runbell.core.retraining.chain import goes_on, left_a_result
+from runbell.core.schedules.arrivals import Arrivals, OnUpload
 from runbell.core.text import one_line, quoted
 
 GRACE = 180.0

@@ -2,8 +2,8 @@
 
 import re
 
-from runbell.core import replies
-from runbell.core.cursor import FOREIGN
+from runbell.core.api import replies
+from runbell.core.api.cursor import FOREIGN
 from runbell.core.errors import InvalidInput
 from runbell.core.job.view import rfc3339
 from runbell.core.masking import mask

@@ -2,12 +2,12 @@
 
 from datetime import UTC, datetime
 
-from runbell.core import schedule as calendar
-from runbell.core.arrivals import Arrival, Arrivals, below_round
 from runbell.core.duration import format_duration
 from runbell.core.ids import digest, job_id
 from runbell.core.model import Instant
-from runbell.core.schedule import GRACE, Schedule, Skip
+from runbell.core.schedules import schedule as calendar
+from runbell.core.schedules.arrivals import Arrival, Arrivals, below_round
+from runbell.core.schedules.schedule import GRACE, Schedule, Skip
 
 
 def is_news(schedule: Schedule, arrival: Arrival) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Container
 from contextlib import suppress
 from typing import Literal
 
-from runbell.core import replies
+from runbell.core.api import replies
 from runbell.core.ids import digest
 from runbell.core.job.record import Attempt, Ending, Job
 from runbell.core.job.request import EarlyStopping
@@ -16,9 +16,9 @@ from runbell.core.metrics.reading_allowance import holding
 from runbell.core.metrics.series import Curves
 from runbell.core.metrics.stopping import judge
 from runbell.core.model import Instant
-from runbell.handlers.jobs import printed_metrics
-from runbell.handlers.jobs.log_directory import LONGEST_RUN, LogDirectory
-from runbell.handlers.jobs.printed_metrics import Printed
+from runbell.handlers.jobs.telemetry import printed_metrics
+from runbell.handlers.jobs.telemetry.log_directory import LONGEST_RUN, LogDirectory
+from runbell.handlers.jobs.telemetry.printed_metrics import Printed
 from runbell.handlers.records import codec, job_records
 from runbell.handlers.records.stored_request import load_request
 from runbell.handlers.services import Services, report

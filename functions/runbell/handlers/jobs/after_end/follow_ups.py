@@ -8,7 +8,7 @@ from collections.abc import Callable
 from runbell.core.job.record import Job
 from runbell.core.job.request import ExperimentNames
 from runbell.core.lifecycle import observations as o
-from runbell.handlers.jobs import registry
+from runbell.handlers.jobs.after_end import registry
 from runbell.handlers.services import Services
 
 
@@ -26,7 +26,7 @@ def _close_experiment(services: Services, job: Job) -> None:
 
 def _start_next_step(services: Services, job: Job) -> o.Observation | None:
     # It submits a job, and submitting is built on this module.
-    from runbell.handlers.jobs.chains import start_next
+    from runbell.handlers.jobs.after_end.chains import start_next
 
     return start_next(services, job)
 

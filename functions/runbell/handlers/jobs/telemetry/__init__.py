@@ -1,0 +1,1 @@
+"""Reading what a job writes as it runs: its logs and its metrics."""
